@@ -40,5 +40,5 @@ class Market:
             self.summed[: len(words)] += words
         self.releases = [release(self.spec, each, self.buyers) for each in self.secrets]
 
-    def bought_by(self, buyer):
-        return unmask(self.spec, self.secrets[buyer], self.buyers, self.releases, self.summed)
+    def bought_by(self, buyer, device="cpu"):
+        return unmask(self.spec, self.secrets[buyer], self.buyers, self.releases, self.summed, device)

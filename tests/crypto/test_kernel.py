@@ -1,4 +1,4 @@
-"""The CUDA kernel without a GPU: run in Triton's interpreter, and compiled for real targets."""
+"""The CUDA kernel: in Triton's interpreter, on a GPU if there is one, and compiled for real targets."""
 
 import importlib
 import sys
@@ -16,6 +16,7 @@ from fairmesh.crypto.layout import BANDS, Layout
 from fairmesh.crypto.masks import mask, mask_batch
 from tests.crypto.market import Market, random_values
 from tests.crypto.vectors import CHACHA20_BLOCKS
+from tests.cuda import needs_cuda
 
 triton = pytest.importorskip("triton", reason="Triton is built for Linux only")
 HOST = torch.device("cpu")
@@ -29,9 +30,10 @@ def load_kernel(monkeypatch, interpret):
     del sys.modules["fairmesh.crypto.kernel"], crypto.kernel
 
 
-@pytest.fixture
-def interpreted(monkeypatch):
-    yield from load_kernel(monkeypatch, interpret=True)
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
+def device(request, monkeypatch):
+    for _ in load_kernel(monkeypatch, interpret=request.param == "cpu"):
+        yield torch.device(request.param)
 
 
 @pytest.fixture
@@ -39,19 +41,21 @@ def compiled(monkeypatch):
     yield from load_kernel(monkeypatch, interpret=False)
 
 
-def test_rfc_8439(interpreted):
+def test_rfc_8439(device):
     streams = [Stream(key, range(band, band + 1), 1) for key, band, _ in CHACHA20_BLOCKS]
     updates = [[streams[0], streams[1], streams[3]], [streams[2]]]
-    first, second = gpu.encrypt(torch.zeros(2, 1), [np.ones(3)] * 2, updates, Layout([1], seed=0), b"\0")
+    first, second = gpu.encrypt(
+        torch.zeros(2, 1, device=device), [np.ones(3)] * 2, updates, Layout([1], seed=0), b"\0"
+    )
     blocks = [first[:16], first[16:32], second[16:32], first[32:]]
     assert [block.tobytes().hex() for block in blocks] == [block for _, _, block in CHACHA20_BLOCKS]
 
 
-def test_the_known_answer_check_passes(interpreted):
-    gpu.check_known_answer(HOST)
+def test_the_known_answer_check_passes(device):
+    gpu.check_known_answer(device)
 
 
-def test_the_known_answer_check_catches_one_wrong_bit(interpreted, monkeypatch):
+def test_the_known_answer_check_catches_one_wrong_bit(device, monkeypatch):
     def faulty(values, weights, streams, layout, levels):
         [words] = cpu.encrypt(values, weights, streams, layout, levels)
         words[5] ^= 1
@@ -60,31 +64,31 @@ def test_the_known_answer_check_catches_one_wrong_bit(interpreted, monkeypatch):
     monkeypatch.setattr(gpu, "encrypt", faulty)
     monkeypatch.setattr(gpu, "decrypt", cpu.decrypt)
     with pytest.raises(CryptoError, match="other bits than on the CPU"):
-        gpu.check_known_answer(HOST)
+        gpu.check_known_answer(device)
 
 
-def test_a_batch_and_its_sum_have_the_bits_of_the_cpu(interpreted, monkeypatch):
+def test_a_batch_and_its_sum_have_the_bits_of_the_cpu(device, monkeypatch):
     values = random_values(2, 1900) * torch.logspace(-9, 9, 1900)
     market = Market(values, sizes=[1000, 0, 1, 63, 836], sells=[64, 41], buys=[50, 0])
     bought = market.bought_by(0)
     monkeypatch.setattr(gpu, "is_ready", lambda device: True)
-    batch = mask_batch(market.spec, market.secrets, values, market.weights)
+    batch = mask_batch(market.spec, market.secrets, values.to(device), market.weights)
     assert [words.tobytes() for words in batch] == [words.tobytes() for words in market.masked]
-    assert market.bought_by(0).numpy().tobytes() == bought.numpy().tobytes()
-    assert not market.bought_by(1).any()
+    assert market.bought_by(0, device).cpu().numpy().tobytes() == bought.numpy().tobytes()
+    assert not market.bought_by(1, device).any()
 
 
-def test_bad_values_and_broken_sums_are_refused(interpreted, monkeypatch):
+def test_bad_values_and_broken_sums_are_refused(device, monkeypatch):
     market = Market(random_values(1, 300), sizes=[100, 100, 100])
     monkeypatch.setattr(gpu, "is_ready", lambda device: True)
     for value, error in [(float("nan"), NotFinite), (-1.0001, OutOfRange)]:
         market.values[0, [100, 250]] = value
         with pytest.raises(error) as refusal:
-            mask(market.spec, market.secrets[0], market.values[0], market.weights[0])
+            mask(market.spec, market.secrets[0], market.values[0].to(device), market.weights[0])
         assert refusal.value.tensor == 1
     market.summed[-1:] += 1
     with pytest.raises(BrokenSum):
-        market.bought_by(0)
+        market.bought_by(0, device)
 
 
 @pytest.mark.parametrize("architecture", [80, 90])
