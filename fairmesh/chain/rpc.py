@@ -15,7 +15,7 @@ from eth_account.signers.local import LocalAccount
 from eth_utils.address import to_checksum_address
 from filelock import AsyncFileLock
 from platformdirs import user_cache_path
-from web3 import AsyncHTTPProvider, AsyncWeb3
+from web3.providers.async_base import AsyncJSONBaseProvider
 from web3.types import RPCEndpoint
 from yarl import URL
 
@@ -75,16 +75,8 @@ class Rpc:
 
     def __init__(self, url: str) -> None:
         self._name = _public_name(url)
-        provider = AsyncHTTPProvider(
-            url,
-            request_kwargs={
-                "allow_redirects": False,
-                "headers": {"Content-Type": "application/json", "User-Agent": "fairmesh"},
-                "timeout": ClientTimeout(ANSWER_TIMEOUT, sock_connect=CONNECT_TIMEOUT),
-            },
-            exception_retry_configuration=None,
-        )
-        self._web3 = AsyncWeb3(provider, middleware=[], modules={})
+        self._url = URL(url)
+        self._codec = AsyncJSONBaseProvider()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._nonces: dict[str, int] = {}
         self._in_doubt: dict[tuple[str, str | None, bytes], str] = {}
@@ -93,10 +85,13 @@ class Rpc:
         self._turn: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
 
     async def __aenter__(self) -> Self:
-        # web3's own session would open a connection for each request.
-        self._session = ClientSession(raise_for_status=self._check_status)
+        # web3's HTTP provider would resend transactions, and takes a lock in another thread for each request.
+        self._session = ClientSession(
+            headers={"Content-Type": "application/json", "User-Agent": "fairmesh"},
+            timeout=ClientTimeout(ANSWER_TIMEOUT, sock_connect=CONNECT_TIMEOUT),
+            raise_for_status=self._check_status,
+        )
         try:
-            await self._web3.provider.cache_async_session(self._session)
             self.chain_id = await self._ask(_number, "eth_chainId")
             client = await self._client_version()
             if client.startswith("Ganache"):
@@ -274,11 +269,13 @@ class Rpc:
             return ""  # operators may switch this method off
 
     async def _ask(self, parse: Callable[[Any], T], method: str, *params: object) -> T:
-        if self._session.closed:  # web3 would open another, and nobody would close it
+        if self._session.closed:
             raise ChainError(f"the connection to {self._name} has been closed")
-        # Straight to the provider: no formatter trips on long extraData, and no contract makes us fetch URLs.
+        # No middleware: no formatter trips on long extraData, and no contract makes us fetch URLs.
         try:
-            reply: Any = await self._web3.provider.make_request(RPCEndpoint(method), params)
+            request = self._codec.encode_rpc_request(RPCEndpoint(method), params)
+            async with self._session.post(self._url, data=request, allow_redirects=False) as response:
+                reply: Any = self._codec.decode_rpc_response(await response.read())
             if reply.get("error"):
                 raise self._refusal(reply["error"])
             return parse(reply["result"])

@@ -1,8 +1,9 @@
-"""The onion's outer layers: AES-256-GCM under a fresh key, and that key under the recipient's RSA key.
+"""The onion's outer layers: AES-256-GCM under a fresh key, from a secret under the recipient's RSA key.
 
-    version (1) | payload size (8) | wrapped key (384) | signature (65) | chunk | chunk | ...
+    version (1) | payload size (8) | wrapped secret (384) | salt (16) | signature (65) | chunk | chunk | ...
 
-The signature covers the wrapped key, and only the two ends know that key, so the GCM tags tell the recipient
+A secret serves one sender and recipient for up to an hour, so RSA runs once in that time. The signature covers
+the wrapped secret and the salt, and only the two ends know the secret, so the GCM tags tell the recipient
 that the content is the signer's. The OAEP label names the sender, so a third party can't put its own
 signature on an onion that it captured. The size is signed and a chunk's nonce is its position, which
 exposes any cut, addition or reordering.
@@ -10,7 +11,9 @@ exposes any cut, addition or reordering.
 
 import os
 import struct
+import time
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -18,6 +21,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fairmesh.crypto.errors import CryptoError
 from fairmesh.crypto.hashing import tagged_hash
@@ -29,8 +33,10 @@ if TYPE_CHECKING:
 CHUNK_BYTES = 1 << 18
 _VERSION = 1
 _KEY_BYTES = 32
-_TAG_BYTES = 16
-_HEADER = struct.Struct(f">BQ{RSA_BITS // 8}s{SIGNATURE_BYTES}s")
+_SALT_BYTES = _TAG_BYTES = 16
+_SECRET_SECONDS = 3600
+_KEPT_SECRETS = 1024
+_HEADER = struct.Struct(f">BQ{RSA_BITS // 8}s{_SALT_BYTES}s{SIGNATURE_BYTES}s")
 
 
 def sealed_size(payload_bytes: int) -> int:
@@ -43,11 +49,10 @@ def seal(
     """Seal the concatenated parts, which are read as the iterator advances. `context` is never sent."""
     parts = [memoryview(part).cast("B") for part in payload]
     size = sum(map(len, parts))
-    key = os.urandom(_KEY_BYTES)
-    label = _label(sender.address, recipient_rsa, context, size)
-    wrapped = load_rsa_public(bytes(recipient_rsa)).encrypt(key, _oaep(label))
-    header = _HEADER.pack(_VERSION, size, wrapped, sender.sign(_signed_digest(label, wrapped)))
-    cipher = AESGCM(key)
+    label, salt = _label(sender.address, recipient_rsa), os.urandom(_SALT_BYTES)
+    secret, wrapped = _wrap_secret(bytes(recipient_rsa), label, time.monotonic() // _SECRET_SECONDS)
+    digest = _signed_digest(label, context, size, wrapped, salt)
+    header, cipher = _HEADER.pack(_VERSION, size, wrapped, salt, sender.sign(digest)), _cipher(secret, digest)
     body = (cipher.encrypt(_nonce(index), chunk, None) for index, chunk in enumerate(_chunks(parts)))
     return chain([header], body)
 
@@ -112,22 +117,38 @@ class Opener:
         self._awaited = min(left, CHUNK_BYTES) + _TAG_BYTES if left else 0
 
     def _open_header(self, header: memoryview) -> None:
-        version, size, wrapped, signature = _HEADER.unpack(header)
+        version, size, wrapped, salt, signature = _HEADER.unpack(header)
         if version != _VERSION:
             raise CryptoError(f"the onion has the unknown version {version}")
         if size > self._limit:
             raise CryptoError(f"the onion holds {size} bytes, above the limit of {self._limit}")
-        label = _label(self._sender, self._recipient.rsa_public, self._context, size)
-        if recover(_signed_digest(label, wrapped), signature).lower() != self._sender:
+        label = _label(self._sender, self._recipient.rsa_public)
+        digest = _signed_digest(label, self._context, size, wrapped, salt)
+        if recover(digest, signature).lower() != self._sender:
             raise CryptoError("the onion is not signed by this sender for this recipient and context")
-        try:
-            key = self._recipient.rsa_private.decrypt(wrapped, _oaep(label))
-        except ValueError:
-            key = b""
-        if len(key) != _KEY_BYTES:
-            raise CryptoError("the onion's key was not wrapped by this sender for this recipient")
-        self._cipher = AESGCM(key)
+        self._cipher = _cipher(_unwrap_secret(self._recipient, label, wrapped), digest)
         self._payload = bytearray(size)
+
+
+@lru_cache(_KEPT_SECRETS)
+def _wrap_secret(recipient_rsa: bytes, label: bytes, _period: float) -> tuple[bytes, bytes]:
+    secret = os.urandom(_KEY_BYTES)
+    return secret, load_rsa_public(recipient_rsa).encrypt(secret, _oaep(label))
+
+
+@lru_cache(_KEPT_SECRETS)
+def _unwrap_secret(recipient: Identity, label: bytes, wrapped: bytes) -> bytes:
+    try:
+        secret = recipient.rsa_private.decrypt(wrapped, _oaep(label))
+    except ValueError:
+        secret = b""
+    if len(secret) != _KEY_BYTES:
+        raise CryptoError("the onion's secret was not wrapped by this sender for this recipient")
+    return secret
+
+
+def _cipher(secret: bytes, digest: bytes) -> AESGCM:
+    return AESGCM(HKDF(hashes.SHA256(), _KEY_BYTES, salt=None, info=digest).derive(secret))
 
 
 def _chunks(parts: list[memoryview]) -> Iterator[bytes | memoryview]:
@@ -145,12 +166,12 @@ def _chunks(parts: list[memoryview]) -> Iterator[bytes | memoryview]:
         yield b"".join(held) if len(held) > 1 else held[0]
 
 
-def _label(sender: str, recipient_rsa: bytes, context: bytes, size: int) -> bytes:
-    return tagged_hash("onion-key", sender.lower().encode(), recipient_rsa, context, size.to_bytes(8, "big"))
+def _label(sender: str, recipient_rsa: bytes) -> bytes:
+    return tagged_hash("onion-key", sender.lower().encode(), recipient_rsa)
 
 
-def _signed_digest(label: bytes, wrapped: bytes) -> bytes:
-    return tagged_hash("onion-header", label, wrapped)
+def _signed_digest(label: bytes, context: bytes, size: int, wrapped: bytes, salt: bytes) -> bytes:
+    return tagged_hash("onion-header", label, context, size.to_bytes(8, "big"), wrapped, salt)
 
 
 def _oaep(label: bytes) -> padding.OAEP:

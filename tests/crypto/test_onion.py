@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
@@ -32,7 +34,7 @@ def opener(identities):
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(
     lengths=st.lists(st.sampled_from([0, 1, 99, CHUNK_BYTES - 1, CHUNK_BYTES, CHUNK_BYTES + 1]), max_size=3),
-    step=st.sampled_from([457, 458, 65536, CHUNK_BYTES + 16, 1 << 30]),
+    step=st.sampled_from([473, 474, 65536, CHUNK_BYTES + 16, 1 << 30]),
 )
 def test_any_parts_and_any_pieces_round_trip(sealer, opener, lengths, step):
     parts = [PAYLOAD[length : 2 * length] for length in lengths]
@@ -50,7 +52,7 @@ def test_arrays_are_sealed_as_bytes_and_open_bytewise(sealer, opener):
 
 def test_gcm_specification_case_14(sealer, opener, monkeypatch):
     """McGrew and Viega, The Galois/Counter Mode of Operation: a zero key, nonce and block."""
-    monkeypatch.setattr(onion.os, "urandom", bytes)
+    monkeypatch.setattr(onion, "_cipher", lambda secret, digest: onion.AESGCM(bytes(32)))
     header, chunk = sealer(bytes(16))
     assert chunk.hex() == "cea7403d4d606b6e074ec5d3baf39d18" + "d0d1c8a799996bf0265b98b5d48ab919"
     assert opener([header, chunk]) == bytes(16)
@@ -59,6 +61,20 @@ def test_gcm_specification_case_14(sealer, opener, monkeypatch):
 def test_equal_plaintexts_never_look_alike(sealer):
     chunks = [chunk[:32] for _ in range(2) for chunk in sealer(bytes(2 * CHUNK_BYTES))[1:]]
     assert len({*chunks, bytes(32)}) == 5
+
+
+def test_a_secret_serves_one_pair_for_an_hour_and_a_restarted_recipient_needs_no_other(
+    identities, opener, monkeypatch
+):
+    def wrapped(sender, recipient, now):
+        monkeypatch.setattr(onion, "time", SimpleNamespace(monotonic=lambda: now))
+        pieces = list(seal([b"secret"], identities[sender], identities[recipient].rsa_public, CONTEXT))
+        onion._unwrap_secret.cache_clear()
+        assert opener(pieces, sender, recipient) == b"secret"
+        return onion._HEADER.unpack(pieces[0])[2]
+
+    assert wrapped(0, 1, 0) == wrapped(0, 1, 3599)
+    assert len({wrapped(*case) for case in [(0, 1, 0), (0, 1, 3600), (0, 2, 0), (2, 1, 0)]}) == 4
 
 
 def test_a_change_to_any_byte_is_refused(sealer, opener):
@@ -93,11 +109,11 @@ def test_a_replay_elsewhere_is_refused(sealer, opener, other):
 
 def test_a_third_party_cannot_sign_a_captured_onion_as_its_own(identities, sealer, opener):
     header, chunk = sealer(b"secret")
-    version, size, wrapped, _ = onion._HEADER.unpack(header)
-    label = onion._label(identities[2].address, identities[1].rsa_public, CONTEXT, size)
-    resigned = onion._HEADER.pack(
-        version, size, wrapped, identities[2].sign(onion._signed_digest(label, wrapped))
-    )
+    assert opener([header, chunk]) == b"secret"  # so the recipient already knows the secret
+    version, *fields, _ = onion._HEADER.unpack(header)
+    label = onion._label(identities[2].address, identities[1].rsa_public)
+    signature = identities[2].sign(onion._signed_digest(label, CONTEXT, *fields))
+    resigned = onion._HEADER.pack(version, *fields, signature)
     with pytest.raises(CryptoError, match="not wrapped by this sender"):
         opener([resigned, chunk], sender=2)
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, HTTPException, Response
 from fastapi.responses import StreamingResponse
 
 from fairmesh.crypto.errors import CryptoError
-from fairmesh.crypto.onion import seal, sealed_size
+from fairmesh.crypto.onion import CHUNK_BYTES, seal, sealed_size
 from fairmesh.node.runner import Runner
 from fairmesh.node.transport import ROUTE, FetchRequest, Gate, Rejected, time_limit
 
@@ -51,6 +51,8 @@ def peer_routes(runner: Runner) -> APIRouter:
             raise HTTPException(403, str(error)) from error
         size = sealed_size(sum(part.nbytes for part in payload))
         runner.bytes_sent += size
+        if size <= CHUNK_BYTES:  # setting up a stream would cost more than the onion
+            return Response(b"".join(chunks), media_type=_ONION)
 
         async def stream() -> AsyncIterator[bytes]:
             for chunk in chunks:
