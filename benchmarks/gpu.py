@@ -40,7 +40,7 @@ def measure(parameters: int, repeats: int, device: torch.device) -> dict[str, ob
     host = torch.randn(1, parameters, generator=torch.Generator().manual_seed(0)) / 100
     values = host.to(device)
     layout = Layout([len(part) for part in host[0].tensor_split(TENSORS)], seed=0)
-    levels = declare(values[0], layout)
+    levels = declare(layout.peaks(values[0]))
     weights = np.full(BANDS, 1 / MEMBERS)
     streams = [Stream(os.urandom(32), range(BANDS), (-1) ** other) for other in range(MEMBERS - 1)]
     streams += [Stream(os.urandom(32), range(band, band + 1), 1) for band in range(BANDS)]
@@ -56,7 +56,7 @@ def measure(parameters: int, repeats: int, device: torch.device) -> dict[str, ob
     return {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "Triton's interpreter",
         "parameters": parameters,
-        "same_bits": levels == declare(host[0], layout)
+        "same_bits": levels == declare(layout.peaks(host[0]))
         and np.array_equal(words, expected)
         and torch.equal(unmasked.view(torch.int32), plain.view(torch.int32)),
         "kernel_ms": milliseconds(lambda: kernel.mask(values, factors, plan, packed, BANDS)),

@@ -23,14 +23,9 @@ _ROW = np.dtype((np.void, 4 * BANDS))  # a row as one item, which numpy moves wi
 _ROUNDER = 1.5 * 2**52
 
 
-def declare(magnitudes: torch.Tensor, layout: Layout) -> bytes:
-    """The least level that covers each tensor; 0 for one that is all zero. Signs are ignored."""
-    if magnitudes.shape != (layout.size,):
-        raise CryptoError(f"expected a flat vector of {layout.size} values, not {tuple(magnitudes.shape)}")
-    parts = magnitudes.detach().split(list(layout.sizes))
-    ends = [end for part in parts for end in torch.aminmax(part if len(part) else part.new_zeros(1))]
-    peaks = torch.stack(ends).view(-1, 2).abs().amax(1).tolist()
-    return bytes(_level(tensor, peak) for tensor, peak in enumerate(peaks))
+def declare(peaks: torch.Tensor) -> bytes:
+    """The least level that covers each tensor's peak; 0 for one that is all zero."""
+    return bytes(_level(tensor, peak) for tensor, peak in enumerate(peaks.tolist()))
 
 
 def scales(levels: bytes) -> list[float]:

@@ -46,6 +46,14 @@ class Layout:
         rows = table.index_select(0, torch.from_numpy(self.offsets).to(per_band.device, torch.int32))
         return rows.view(-1)[: self.size]
 
+    def peaks(self, values: torch.Tensor) -> torch.Tensor:
+        """Each tensor's largest magnitude."""
+        if values.shape != (self.size,):
+            raise CryptoError(f"expected a flat vector of {self.size} values, not {tuple(values.shape)}")
+        parts = values.detach().split(list(self.sizes))
+        ends = [end for part in parts for end in torch.aminmax(part if len(part) else part.new_zeros(1))]
+        return torch.stack(ends).view(-1, 2).abs().amax(1)
+
     def tensor_at(self, coordinate: int) -> int:
         return bisect_right(self.starts, coordinate) - 1
 

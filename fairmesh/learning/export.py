@@ -1,18 +1,17 @@
 """A trained model as a folder that outlives the run: weights for plain torch, and how to feed them."""
 
-import json
 from pathlib import Path
 from typing import Literal
 
 import safetensors.torch
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from fairmesh.errors import FairmeshError
-from fairmesh.files import write_atomically
+from fairmesh.files import read_versioned, write_atomically
 from fairmesh.learning.learner import Learner, Weights
 from fairmesh.learning.schema import DataSettings, Schema
 from fairmesh.learning.settings import ModelSettings
-from fairmesh.settings import Settings
+from fairmesh.settings import Settings, validated
 
 WEIGHTS_FILE = "model.safetensors"
 CARD_FILE = "model.json"
@@ -41,17 +40,6 @@ def export_model(
 
 def read_card(folder: Path) -> ModelCard:
     path = folder / CARD_FILE
-    try:
-        fields = json.loads(path.read_bytes())
-    except OSError as error:
-        raise FairmeshError(f"{folder} is not a model folder: {CARD_FILE}: {error.strerror}") from error
-    except ValueError as error:
-        raise FairmeshError(f"{path} is damaged: {error}") from error
-    version = fields.get("version") if isinstance(fields, dict) else None
-    if version != 1:
-        raise FairmeshError(f"{path} has version {version!r}; this fairmesh reads version 1")
-    try:
-        return ModelCard.model_validate(fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise FairmeshError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    if not path.is_file():
+        raise FairmeshError(f"{folder} is not a model folder: it has no {CARD_FILE}")
+    return validated(ModelCard, read_versioned(path), str(path))

@@ -75,9 +75,9 @@ class _OneSum(Mechanism):
     parameters: BandParameters
 
     def offer(self, turn: Turn, trained: Weights) -> Offer:
-        bound = (trained.values - turn.model.values).abs_()
-        torch.maximum(bound, self._carried(turn).abs(), out=bound)
-        return Offer(bound.mul_(2), {"held": _held(turn).tolist()})
+        peaks = turn.site.layout.peaks
+        bound = torch.maximum(peaks(trained.values - turn.model.values), peaks(self._carried(turn)))
+        return Offer(2 * bound, {"held": _held(turn).tolist()})
 
     def plan(self, ledger: Ledger, round_: Round) -> tuple[Sum, ...]:
         return (shared_sum(round_, self.sizes(ledger, round_)),)
@@ -95,10 +95,10 @@ class _OneSum(Mechanism):
         return _shared(turn)
 
     def _record(self, turn: Turn, round_: Round, summed: Tensor) -> Tensor:
-        """Note a purchase, and say which coordinates it covers."""
+        """Note a purchase, and say which coordinates it covers. `summed` gets the old values elsewhere."""
         prefix = torch.arange(BANDS) < round_.trades[turn.me].bands
         bought = turn.site.layout.spread(prefix)
-        turn.memory["shared"] = torch.where(bought, summed, _shared(turn))
+        turn.memory["shared"] = summed if prefix.all() else torch.where(bought, summed, _shared(turn), out=summed)
         turn.memory["held"] = torch.where(prefix, round_.number, _held(turn))
         return bought
 
@@ -114,6 +114,8 @@ class FedAvg(_OneSum):
 
     def reward(self, turn: Turn, round_: Round, trained: Weights, opened: dict[int, Tensor]) -> Weights:
         bought = self._record(turn, round_, opened[0])
+        if round_.trades[turn.me].bands == BANDS:
+            return Weights(opened[0], trained.buffers)
         values = torch.lerp(turn.model.values, trained.values, self.parameters.keep)
         return Weights(torch.where(bought, opened[0], values, out=values), trained.buffers)
 

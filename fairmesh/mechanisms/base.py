@@ -70,7 +70,10 @@ class Mechanism(ABC):
 
     @abstractmethod
     def reward(self, turn: Turn, round_: Round, trained: Weights, opened: dict[int, Tensor]) -> Weights:
-        """The model to train next, given the sums that this member bought, by their place in the plan."""
+        """The model to train next, given the sums that this member bought, by their place in the plan.
+
+        It may overwrite them.
+        """
 
     def personalise(self, turn: Turn) -> Weights:
         """The model to score and export."""

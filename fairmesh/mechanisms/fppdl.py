@@ -102,7 +102,8 @@ class Fppdl(Mechanism):
         return super().train(turn)
 
     def offer(self, turn: Turn, trained: Weights) -> Offer:
-        return Offer(_update(trained.values, _start(turn), self.parameters.clip) * len(turn.ledger.members))
+        update = _update(trained.values, _start(turn), self.parameters.clip)
+        return Offer(turn.site.layout.peaks(update) * len(turn.ledger.members))
 
     def plan(self, ledger: Ledger, round_: Round) -> tuple[Sum, ...]:
         return tuple(

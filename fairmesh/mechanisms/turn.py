@@ -78,8 +78,8 @@ class Sheet:
 
 @dataclass(frozen=True)
 class Offer:
-    # Shaped like the model. Each tensor's largest entry, over all members, must bound that tensor's sums.
-    magnitudes: Tensor
+    # One for each tensor. The largest, over all members, must bound that tensor's sums.
+    peaks: Tensor
     note: dict[str, Any] = field(default_factory=dict)  # goes on the ledger as JSON
     shunned: frozenset[int] = frozenset()  # left out of the round if a majority agrees
 

@@ -77,7 +77,7 @@ def _prepare(state: State, trained: Weights) -> None:
     def work(turn: Turn) -> tuple[list[calls.Call], str | None]:
         offer, fault = state.mechanism.offer(turn, trained), None
         try:
-            levels = declare(offer.magnitudes, turn.site.layout)
+            levels = declare(offer.peaks)
         except NotFinite as error:
             levels, fault = b"", f"its update to {turn.site.learner.tensors[error.tensor].name} is not finite"
         note = json.dumps(offer.note, separators=(",", ":")).encode()

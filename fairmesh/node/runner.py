@@ -37,6 +37,7 @@ class Runner:
         self.core = core
         self.identity = identity
         self.client = client
+        self.saved = core.state.memory  # all that other threads may read, since a save moves tensors
         self.activity = ""  # the slow work under way
         self.problems: dict[str, str] = {}  # what is wrong right now with the chain, or with a peer
         self.bytes_sent = 0
@@ -101,6 +102,7 @@ class Runner:
         match action:
             case messages.Save(memory):
                 self._store.save(memory)
+                self.saved = memory
                 exchange = self.core.state.exchange
                 if exchange and memory.facts.acked == exchange.round.step.hex():
                     exchange.forget_masked()  # every owner has added up its slice by now

@@ -31,6 +31,7 @@ from fairmesh.node.endpoints import Listener, listen
 from fairmesh.node.home import Home
 from fairmesh.node.logs import log_ledger
 from fairmesh.node.manifest import owner_of
+from fairmesh.node.paging import Pager
 from fairmesh.node.runner import Runner
 from fairmesh.node.state import Profile, State
 from fairmesh.node.store import Store
@@ -67,7 +68,7 @@ class Node:
     def export(self) -> Path | None:
         spec = self._spec
         with self._exporting:
-            weights = self.runner.core.state.memory.best
+            weights = self.runner.saved.best
             if weights is None:
                 return None
             export_model(spec.home.model, spec.site.learner, weights, spec.task.model, spec.data)
@@ -99,7 +100,7 @@ async def running(spec: NodeSpec) -> AsyncIterator[Node]:
         if client.ledger.terms != terms_of(spec.task, spec.site.learner, spec.mechanism):
             raise FairmeshError(f"the contract {location.contract} pins another task; was the file edited?")
         await client.sync()
-        store = Store(spec.home.state, owner_of(client.ledger, identity.address))
+        store = Store(spec.home.state, owner_of(client.ledger, identity.address), Pager())
         profile = Profile(identity.address, identity.rsa_public, listener.url, listener.certificate)
         state = State(
             profile, spec.choices, spec.site, spec.mechanism, spec.task.probes, client.ledger, store.load()

@@ -24,6 +24,7 @@ from fairmesh.files import write_atomically
 from fairmesh.learning.learner import Weights
 from fairmesh.node.manifest import MANIFEST, Manifest, read_manifest, read_value
 from fairmesh.node.memory import Memory
+from fairmesh.node.paging import Pager
 
 _READERS: dict[str, Callable[[bytes], Any]] = {
     **dict.fromkeys(("standalone", "model", "personal", "trained"), Weights.from_bytes),
@@ -33,10 +34,11 @@ _VALUES = [field.name for field in fields(Memory) if field.name != "facts"]
 
 
 class Store:
-    def __init__(self, folder: Path, owner: str) -> None:
+    def __init__(self, folder: Path, owner: str, pager: Pager | None = None) -> None:
         """`owner` names the ledger and the account, so that state can't be carried to another by mistake."""
         self._folder = folder
         self._owner = owner
+        self._pager = pager
         self._written: dict[str, tuple[object, str]] = {}
 
     def load(self) -> Memory:
@@ -49,6 +51,8 @@ class Store:
         return Memory(manifest.facts, **values)
 
     def save(self, memory: Memory) -> None:
+        if self._pager:
+            self._pager.check()
         written = {}
         for name in _VALUES:
             value = getattr(memory, name)
@@ -56,6 +60,7 @@ class Store:
                 written[name] = self._written[name]
             elif value:
                 written[name] = (value, self._write(value))
+                self._page_out(*written[name])
         values = {name: digest for name, (_, digest) in written.items()}
         manifest = Manifest(owner=self._owner, facts=memory.facts, values=values)
         write_atomically(self._folder / MANIFEST, json.dumps(manifest.sealed()).encode(), private=True)
@@ -63,14 +68,23 @@ class Store:
         for path in self._folder.iterdir():
             if path.name != MANIFEST and path.name not in values.values():
                 path.unlink()
+        if self._pager:
+            self._pager.release()
 
     def _read(self, name: str, digest: str) -> Any:
         if name not in _VALUES:
             raise FairmeshError(f"{self._folder / MANIFEST} is damaged: it names the unknown value {name!r}")
         try:
-            return _READERS.get(name, bytes)(read_value(self._folder, digest))
+            value = _READERS.get(name, bytes)(read_value(self._folder, digest))
         except SafetensorError as error:
             raise FairmeshError(f"{self._folder / digest} is damaged: {error}") from error
+        self._page_out(value, digest)
+        return value
+
+    def _page_out(self, value: object, digest: str) -> None:
+        tensors = {"values": value.values} if isinstance(value, Weights) else value
+        if self._pager and isinstance(tensors, dict):
+            self._pager.attach(self._folder / digest, tensors)
 
     def _write(self, value: bytes | Weights | dict[str, torch.Tensor]) -> str:
         """Returns the hash. Tensors go straight to the file, since their bytes would be two more copies."""
@@ -83,7 +97,7 @@ class Store:
             value = safetensors.torch.load(hollow) | {"values": value.values.contiguous()}
         draft = self._folder / ".draft"
         try:
-            safetensors.torch.save_file(value, draft)
+            safetensors.torch.save_file(_apart(value), draft)
             draft.chmod(0o600)
             with draft.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -98,3 +112,9 @@ class Store:
             cause = getattr(error, "strerror", error)
             raise FairmeshError(f"can't write to {self._folder}: {cause}") from error
         return digest
+
+
+def _apart(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """safetensors refuses two names for the same memory."""
+    holders = {tensor.untyped_storage().data_ptr(): name for name, tensor in tensors.items()}
+    return {name: tensor if name in holders.values() else tensor.clone() for name, tensor in tensors.items()}

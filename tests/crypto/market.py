@@ -30,7 +30,7 @@ class Market:
             for bands in (sells, buys)
         )
         self.weights = [[share] * BANDS for share in shares or [1 / members] * members]
-        levels = declare(self.values.abs().amax(0), self.layout)
+        levels = declare(self.layout.peaks(self.values.abs().amax(0)))
         self.spec = SumSpec(context, self.layout, levels, self.sellers)
         self.masked = [
             mask(self.spec, *own) for own in zip(self.secrets, self.values, self.weights, strict=True)

@@ -14,6 +14,10 @@ finite = st.floats(width=32, allow_nan=False, allow_infinity=False)
 WHOLE = np.ones(BANDS)
 
 
+def levels_of(values, layout):
+    return declare(layout.peaks(values))
+
+
 def flatten(tensors):
     return torch.tensor([x for tensor in tensors for x in tensor]), Layout([len(t) for t in tensors], seed=0)
 
@@ -36,11 +40,11 @@ def test_declares_the_least_level(tensors):
     least = [
         next(L for L in range(1, 66) if peak <= Fraction(2) ** (4 * L - 132)) if peak else 0 for peak in peaks
     ]
-    assert list(declare(*flatten(tensors))) == least
+    assert list(levels_of(*flatten(tensors))) == least
 
 
 def test_a_power_of_two_belongs_to_the_lower_level():
-    assert list(declare(*flatten([[1.0], [1 + 2**-23], [-16.0], [2**-149], [3.4e38]]))) == [33, 34, 34, 1, 65]
+    assert list(levels_of(*flatten([[1.0], [1 + 2**-23], [-16.0], [2**-149], [3.4e38]]))) == [33, 34, 34, 1, 65]
 
 
 @pytest.mark.parametrize("bad", [float("nan"), float("inf"), -float("inf")])
@@ -48,7 +52,7 @@ def test_a_power_of_two_belongs_to_the_lower_level():
 def test_a_value_that_is_not_finite_names_its_tensor(bad, weight):
     values, layout = flatten([[1.0], [], [0.5] * 99 + [bad], [1.0]])
     with pytest.raises(NotFinite) as declaring:
-        declare(values, layout)
+        levels_of(values, layout)
     with pytest.raises(NotFinite) as encoding:
         encode(values.numpy(), weight * WHOLE, layout, bytes([33] * 4))
     assert declaring.value.tensor == encoding.value.tensor == 2
@@ -64,7 +68,7 @@ def test_a_value_that_is_not_finite_names_its_tensor(bad, weight):
 def test_encoding_matches_the_slow_version(shapes, weights):
     rng = np.random.default_rng(0)
     values, layout = flatten([[0.3], *((rng.uniform(-1, 1, n) * 2.0**power).tolist() for n, power in shapes)])
-    levels = declare(values, layout)
+    levels = levels_of(values, layout)
     words = encode(values.numpy(), np.array(weights), layout, levels)
     assert np.array_equal(words, slow_encode(values, weights, layout, levels))
 
@@ -79,7 +83,7 @@ def test_encoding_matches_the_slow_version(shapes, weights):
 @pytest.mark.parametrize("x", [2**-149, -(2**-128), 1.0, -16.0, np.finfo("f4").max, np.finfo("f4").min, 0.0])
 def test_the_ends_of_every_range_come_back_exactly(x):
     values, layout = flatten([[float(x)]])
-    levels = declare(values, layout)
+    levels = levels_of(values, layout)
     assert decode(encode(values.numpy(), WHOLE, layout, levels), layout, levels, 1).tolist() == [x]
 
 

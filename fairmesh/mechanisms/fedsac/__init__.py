@@ -70,7 +70,7 @@ class FedSac(Mechanism):
             importance = Neurons(turn.site.learner).importance(measured, rows)
             note["importance"] = base64.b64encode(importance.tobytes()).decode()
         step = (trained.values - turn.model.values).abs_()
-        return Offer(torch.maximum(step, turn.model.values.abs()).mul_(2), note)
+        return Offer(2 * turn.site.layout.peaks(torch.maximum(step, turn.model.values.abs())), note)
 
     def plan(self, ledger: Ledger, round_: Round) -> tuple[Sum, ...]:
         shares = {member: allocation.share(round_, member, self.parameters.beta) for member in round_.trades}

@@ -70,8 +70,8 @@ class GuardedBands(Bands):
         if _MODEL not in turn.memory or _last_grade(turn)[0] != latest.round:
             return replace(offer, note=note)
         undone = super().offer(_undone(turn), _retrained(turn, trained))
-        magnitudes = torch.maximum(offer.magnitudes, undone.magnitudes)
-        return replace(offer, magnitudes=magnitudes, note=note | {"undone": undone.note})
+        peaks = torch.maximum(offer.peaks, undone.peaks)
+        return replace(offer, peaks=peaks, note=note | {"undone": undone.note})
 
     def plan(self, ledger: Ledger, round_: Round) -> tuple[Sum, ...]:
         inquiry = self._docket.at(ledger, round_)
@@ -101,8 +101,8 @@ class GuardedBands(Bands):
         model = turn.model
         if excess <= _OUTRIGHT:
             model = super().reward(replace(turn, memory=memory), round_, trained, opened)
-            memory |= {_SAVED + name: value.clone() for name, value in before.items()}
-            memory[_MODEL] = turn.model.values.clone()
+            memory |= {_SAVED + name: value for name, value in before.items()}
+            memory[_MODEL] = turn.model.values
         memory[_GRADED] = torch.tensor([round_.number, grade])
         memory[_LONGEST] = torch.tensor(max(length, longest))
         return model

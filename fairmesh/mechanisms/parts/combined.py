@@ -93,7 +93,8 @@ class Combined(Mechanism):
         own = {"scores": row, "claims": claims, "synced": int(turn.memory.get("synced", 0))}
         note = {**self._proposal(turn.ledger), **own}
         if parts.is_open:
-            return Offer(self._public(turn, trained, turn.site.learner.initial).values, note)
+            public = self._public(turn, trained, turn.site.learner.initial)
+            return Offer(turn.site.layout.peaks(public.values), note)
         offer = self._sum.offer(turn, self._public(turn, trained, turn.model))
         return replace(offer, note=note | offer.note)
 

@@ -122,7 +122,7 @@ def test_a_member_that_sat_a_round_out_catches_up(name):
 
         def offer(turn, trained):
             made = honest(turn, trained)
-            return replace(made, magnitudes=made.magnitudes / 0) if turn.ledger.round == 2 else made
+            return replace(made, peaks=made.peaks / 0) if turn.ledger.round == 2 else made
 
         if not member:
             vars(mechanism)["offer"] = offer

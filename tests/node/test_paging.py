@@ -1,0 +1,76 @@
+import os
+from dataclasses import replace
+
+import psutil
+import pytest
+import torch
+
+from fairmesh.errors import FairmeshError
+from fairmesh.lab.simulator import Simulator
+from fairmesh.learning.weights import Weights
+from fairmesh.node import paging
+from fairmesh.node.facts import Facts
+from fairmesh.node.memory import Memory
+from fairmesh.node.paging import Pager
+from fairmesh.node.store import Store
+from tests.networks import small_network
+
+VALUES = paging.SMALLEST_BYTES // 4
+
+
+def opened(folder):
+    store = Store(folder, "me", Pager())
+    return store, store.load()
+
+
+def large_memory():
+    values = torch.arange(float(VALUES))
+    twice = -values
+    return Memory(model=Weights(values, {"count": torch.tensor(3)}), mechanism={"a": twice, "b": twice})
+
+
+def resident_bytes(folder):
+    maps = [entry for entry in psutil.Process().memory_maps() if entry.path.startswith(str(folder))]
+    assert maps
+    return sum(entry.rss for entry in maps)
+
+
+def test_a_saved_tensor_takes_memory_only_from_its_use_to_the_next_save(tmp_path):
+    (store, _), memory = opened(tmp_path), large_memory()
+    store.save(memory)
+    assert resident_bytes(tmp_path) == 0
+    assert torch.equal(memory.model.values, torch.arange(float(VALUES)))
+    assert resident_bytes(tmp_path) >= paging.SMALLEST_BYTES
+    store.save(replace(memory, facts=Facts(offered=1)))
+    assert resident_bytes(tmp_path) == 0
+
+
+def test_a_tensor_outlives_its_file_and_comes_back_after_a_restart(tmp_path):
+    (store, _), memory = opened(tmp_path), large_memory()
+    store.save(memory)
+    store.save(replace(memory, trained=memory.model))
+    store.save(Memory(mechanism={"earlier": memory.model.values, "a": memory.mechanism["a"]}))
+    assert torch.equal(memory.model.values, -memory.mechanism["b"])
+    assert torch.equal(opened(tmp_path)[1].mechanism["earlier"], torch.arange(float(VALUES)))
+
+
+def test_nothing_is_saved_after_a_file_in_use_was_altered(tmp_path):
+    (store, _), memory = opened(tmp_path), large_memory()
+    store.save(memory)
+    path = max(tmp_path.iterdir(), key=lambda path: path.stat().st_size)
+    os.utime(path, (0, 0))
+    with pytest.raises(FairmeshError, match=f"{path.name} was altered"):
+        store.save(replace(memory, facts=Facts(offered=1)))
+    assert opened(tmp_path)[1].facts.offered == 0
+
+
+@pytest.mark.parametrize("mechanism", ["bands", "fedavg", "fppdl", "fedsac"])
+def test_paging_changes_no_model(tmp_path, monkeypatch, mechanism):
+    monkeypatch.setattr(paging, "SMALLEST_BYTES", 1)
+    options = {"rounds": 3, "split": "pow", "choices": {"allow": "sum-per-buyer"}}
+    plain, paged = (small_network(task={"mechanism": {"name": mechanism}}, **options) for _ in range(2))
+    stores = [opened(tmp_path / str(member))[0] for member in range(len(paged.cores))]
+    Simulator(paged.chain, paged.cores, lambda member, memory: stores[member].save(memory)).run()
+    plain.run()
+    for one, other in zip(plain.cores, paged.cores, strict=True):
+        assert torch.equal(one.state.memory.best.values, other.state.memory.best.values)
