@@ -1,5 +1,6 @@
 """Watches a schedule from outside, with accounts of its own."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -78,7 +79,8 @@ class Guarantees:
         scale = np.repeat([2.0 ** (162 - 4 * level) for level in ended.levels], layout.sizes)
         band, total = layout.spread(torch.arange(BANDS)).numpy(), np.zeros(layout.size)
         for seller, weights in shared_sum(
-            ended, {m: members[m].samples * max(1, trade.bands) for m, trade in ended.trades.items()}
+            ended,
+            {m: members[m].samples * math.sqrt(max(1, trade.bands)) for m, trade in ended.trades.items()},
         ).sellers.items():
             padded = np.array(weights + (0.0,) * (BANDS - len(weights)))
             total += np.rint(self._sent[ended.step, seller] * padded[band] * scale)

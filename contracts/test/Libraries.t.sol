@@ -71,13 +71,14 @@ contract LibrariesTest {
         VM.assertEq(Levels.outsized(words), expected);
     }
 
-    function testFuzzSharesRiseWithReputationToEveryBand(uint16 a, uint16 b, uint16 c) external pure {
+    function testFuzzSharesRiseWithReputationToEveryBand(uint16 a, uint16 b, uint16 c, uint24 size) external pure {
         uint256 lowest = a % 5000;
         uint256 middle = lowest + (b % 2500);
         uint256 highest = middle + (c % 2500);
-        uint256 least = BandPricing.share(lowest, lowest, highest);
-        VM.assertTrue(least >= BandPricing.LOWEST_SHARE && least <= BandPricing.share(middle, lowest, highest));
-        VM.assertEq(BandPricing.share(highest, lowest, highest), BANDS);
+        uint256 least = BandPricing.share(lowest, lowest, highest, size);
+        VM.assertTrue(least >= BandPricing.LOWEST_SHARE);
+        VM.assertTrue(least <= BandPricing.share(middle, lowest, highest, size));
+        VM.assertEq(BandPricing.share(highest, lowest, highest, size), BANDS);
     }
 
     function _aboveMedian(uint256[] memory levels, uint256 nonZero) private pure returns (uint256 set) {

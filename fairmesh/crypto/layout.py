@@ -40,6 +40,12 @@ class Layout:
         # Row o lists the bands of a row whose offset is o.
         self.rotations = self.permutation[np.add.outer(np.arange(BANDS), np.arange(BANDS)) % BANDS]
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and other.digest == self.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
     def spread(self, per_band: torch.Tensor) -> torch.Tensor:
         """Give each coordinate its band's entry."""
         table = per_band[torch.from_numpy(self.rotations).to(per_band.device)]

@@ -2,8 +2,8 @@
 
     version (1) | payload size (8) | wrapped secret (384) | salt (16) | signature (65) | chunk | chunk | ...
 
-A secret serves one sender and recipient for up to an hour, so RSA runs once in that time. The signature covers
-the wrapped secret and the salt, and only the two ends know the secret, so the GCM tags tell the recipient
+A secret serves one sender and recipient for up to an hour, so RSA runs once in that time. The signature
+covers it and the salt, and only the two ends know the secret, so the GCM tags tell the recipient
 that the content is the signer's. The OAEP label names the sender, so a third party can't put its own
 signature on an onion that it captured. The size is signed and a chunk's nonce is its position, which
 exposes any cut, addition or reordering.

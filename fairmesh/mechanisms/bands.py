@@ -4,6 +4,7 @@ The sum is each band's new value, not just its step. The members who bought a ba
 between them, so a member who was away, or whose share has grown, is up to date as soon as it buys.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated
@@ -16,12 +17,12 @@ from fairmesh.chain.opinions import Opinion
 from fairmesh.chain.state import BANDS, MIN_ROSTER, Ledger, Market, Round
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.base import Mechanism
-from fairmesh.mechanisms.completion import complete, evenness
+from fairmesh.mechanisms.completion import TO_EXPORT, TO_TRAIN, complete, evenness, hedge
+from fairmesh.mechanisms.placement import placement_of
 from fairmesh.mechanisms.turn import Offer, Sum, Turn, read_note
 from fairmesh.settings import Settings
 
-_SKEW_AVERSION = 1.5  # training on a few classes makes a model forget the others
-_TAPER = 1 / 3  # from 0, for the shared model as it is, to 1, for the mean of the members' models
+_TAPER = 0.5  # from 0, for the shared model as it is, to 1, for the mean of the members' models
 
 
 class BandParameters(Settings):
@@ -82,13 +83,16 @@ class _OneSum(Mechanism):
     def plan(self, ledger: Ledger, round_: Round) -> tuple[Sum, ...]:
         return (shared_sum(round_, self.sizes(ledger, round_)),)
 
-    def sizes(self, ledger: Ledger, round_: Round) -> dict[int, int]:
+    def sizes(self, ledger: Ledger, round_: Round) -> dict[int, float]:
         """What each member counts for in the sum, before the cap."""
         return {member: ledger.members[member].samples for member in round_.trades}
 
     def contribute(self, turn: Turn, round_: Round, trained: Weights, index: int, sum_: Sum) -> Tensor:
-        carried = turn.site.layout.spread(carried_share(round_, sum_, turn.me))
+        carried = self._spread(turn, carried_share(round_, sum_, turn.me))
         return torch.addcmul(trained.values - turn.model.values, carried, self._carried(turn), out=carried)
+
+    def _spread(self, turn: Turn, per_band: Tensor) -> Tensor:
+        return turn.site.layout.spread(per_band)
 
     def _carried(self, turn: Turn) -> Tensor:
         """The value that each band's step is added to."""
@@ -97,8 +101,10 @@ class _OneSum(Mechanism):
     def _record(self, turn: Turn, round_: Round, summed: Tensor) -> Tensor:
         """Note a purchase, and say which coordinates it covers. `summed` gets the old values elsewhere."""
         prefix = torch.arange(BANDS) < round_.trades[turn.me].bands
-        bought = turn.site.layout.spread(prefix)
-        turn.memory["shared"] = summed if prefix.all() else torch.where(bought, summed, _shared(turn), out=summed)
+        bought = self._spread(turn, prefix)
+        turn.memory["shared"] = (
+            summed if prefix.all() else torch.where(bought, summed, _shared(turn), out=summed)
+        )
         turn.memory["held"] = torch.where(prefix, round_.number, _held(turn))
         return bought
 
@@ -124,64 +130,68 @@ class Bands(_OneSum):
     """Credits buy a prefix of one shared sum."""
 
     # A member's `model` holds the shared model, a step of momentum ahead, on the bands that it has bought,
-    # and its own recent updates on the others. It trains and exports the completion of that.
+    # and the initial one on the others. It trains and exports the completion of that.
 
     Parameters = PricedParameters
     parameters: PricedParameters
 
     def train(self, turn: Turn) -> Weights:
-        start = complete(turn, (_held(turn) > 0).float())
+        start = complete(turn, _held(turn) > 0, TO_TRAIN)
         trained = super().train(replace(turn, model=start))
         if start is not turn.model:
             trained.values.sub_(start.values).add_(turn.model.values)
         return trained
 
-    def sizes(self, ledger: Ledger, round_: Round) -> dict[int, int]:
-        """An update trained on few bands says little about the whole model."""
+    def offer(self, turn: Turn, trained: Weights) -> Offer:
+        offer = super().offer(turn, trained)
+        return replace(offer, peaks=placement_of(turn.site.layout).widen(offer.peaks))
+
+    def sizes(self, ledger: Ledger, round_: Round) -> dict[int, float]:
+        """An update trained on few bands says less about the whole model."""
         rows = super().sizes(ledger, round_)
-        return {member: rows[member] * max(1, trade.bands) for member, trade in round_.trades.items()}
+        return {
+            member: rows[member] * math.sqrt(max(1, trade.bands)) for member, trade in round_.trades.items()
+        }
+
+    def contribute(self, turn: Turn, round_: Round, trained: Weights, index: int, sum_: Sum) -> Tensor:
+        return placement_of(turn.site.layout).swap(super().contribute(turn, round_, trained, index, sum_))
 
     def reward(self, turn: Turn, round_: Round, trained: Weights, opened: dict[int, Tensor]) -> Weights:
-        layout, initial, before = turn.site.layout, turn.site.learner.initial.values, _shared(turn)
-        # On a band that the member was behind on, the change is more than one round's step.
-        current = _held(turn) >= _newest(round_)
-        bought = self._record(turn, round_, opened[0])
-        owned = _held(turn) > 0
-        even, keep = evenness(turn.site), self.parameters.keep
-
-        if turn.progress < 1:
-            # Nesterov's own schedule: the first steps are long, and would overshoot.
-            momentum = min(self.parameters.momentum, (round_.number - 1) / (round_.number + 2))
-            values = layout.spread(current * -momentum)
-            torch.lerp(opened[0], before, values, out=values)
-        else:  # nobody will build on this model, so it may lean to the member's own rows
-            values = (trained.values - turn.model.values).mul_(keep * even).add_(opened[0])
-        if not owned.all():
-            # The fewer its bands, the longer a member relies on its own updates.
-            retention = even**_SKEW_AVERSION * (1 - (1 - keep) * float(owned.float().mean()))
-            own = torch.lerp(initial, trained.values, retention)
-            torch.where(layout.spread(owned), values, own, out=values)
-        stale = layout.spread(owned).logical_xor_(bought)
-        return Weights(torch.where(stale, turn.model.values, values, out=values), trained.buffers)
+        return self._apply(turn, round_, trained, placement_of(turn.site.layout).swap(opened[0]))
 
     def personalise(self, turn: Turn) -> Weights:
         """Bands that few members hold were seldom trained on, so they count for less."""
         held = _held(turn)
         if not held.any():
-            return super().personalise(turn)
+            return turn.standalone
         last, owned = turn.ledger.history[int(held.max()) - 1], held > 0
         use = torch.zeros(BANDS)
         for member, weight in capped_weights(self.sizes(turn.ledger, last)).items():
             bands = int(owned.sum()) if member == turn.me else max(1, last.trades[member].bands)
             use[:bands] += weight / bands
-        emphasis = use.pow(_TAPER)
-        return super().personalise(replace(turn, model=complete(turn, owned * emphasis / emphasis.mean())))
+        model = super().personalise(replace(turn, model=complete(turn, owned, TO_EXPORT, use.pow(_TAPER))))
+        return hedge(turn, model) if turn.progress >= 1 and not owned.all() else model
+
+    def _apply(self, turn: Turn, round_: Round, trained: Weights, summed: Tensor) -> Weights:
+        before = _shared(turn)
+        # On a band that the member was behind on, the change is more than one round's step.
+        current = _held(turn) >= _newest(round_)
+        bought = self._record(turn, round_, summed)
+        if turn.progress < 1:
+            # Nesterov's own schedule: the first steps are long, and would overshoot.
+            momentum = min(self.parameters.momentum, (round_.number - 1) / (round_.number + 2))
+            values = self._spread(turn, current * -momentum)
+            torch.lerp(summed, before, values, out=values)
+        else:  # nobody will build on this model, so it may lean to the member's own rows
+            own = self.parameters.keep * evenness(turn.site)
+            values = (trained.values - turn.model.values).mul_(own).add_(summed)
+        return Weights(torch.where(bought, values, turn.model.values, out=values), trained.buffers)
+
+    def _spread(self, turn: Turn, per_band: Tensor) -> Tensor:
+        return placement_of(turn.site.layout).spread(per_band)
 
     def _carried(self, turn: Turn) -> Tensor:
-        owned = _held(turn) > 0
-        if owned.all():
-            return turn.model.values
-        return torch.where(turn.site.layout.spread(owned), turn.model.values, _shared(turn))
+        return turn.model.values
 
 
 def _shared(turn: Turn) -> Tensor:

@@ -12,10 +12,14 @@ import torch
 from torch import Tensor
 
 from fairmesh.learning.learner import Weights
+from fairmesh.learning.samples import Samples
+from fairmesh.mechanisms.placement import placement_of
 from fairmesh.mechanisms.turn import Site, Turn
 
-# A unit with more inputs than this averages some of the sampling noise away.
-_NARROW = 80
+# A unit with more inputs than this averages some of the sampling noise away, and leans less on the standalone
+# model. An update is worth more the closer its start is to the shared model, so training takes more noise.
+TO_TRAIN, TO_EXPORT = 20, 80
+_TINY = 1e-12
 
 
 def evenness(site: Site) -> float:
@@ -29,18 +33,32 @@ def evenness(site: Site) -> float:
     return min(1.0, math.exp(entropy + (len(classes) - 1) / (2 * rows)) / len(classes))
 
 
-def complete(turn: Turn, emphasis: Tensor) -> Weights:
-    """`emphasis` has an entry for each band: 0 if the member lacks it, and about 1 otherwise."""
-    if not emphasis.any() or (emphasis == 1).all():
+def complete(turn: Turn, owned: Tensor, narrow: int, emphasis: Tensor | None = None) -> Weights:
+    """`owned` and `emphasis` have an entry for each band."""
+    emphasis = torch.ones(len(owned)) if emphasis is None else emphasis / emphasis.max()
+    if not owned.any() or (owned * emphasis == 1).all():
         return turn.model
-    learner, share, even = turn.site.learner, float(emphasis.mean()), evenness(turn.site)
-    values = turn.site.layout.spread(emphasis)
+    learner, placement, even = turn.site.learner, placement_of(turn.site.layout), evenness(turn.site)
+    wholes, shares = placement.shares @ emphasis, placement.shares @ (owned * emphasis)
+    values = placement.spread(owned * emphasis)
     vectors = values, turn.model.values, learner.initial.values, turn.standalone.values
     parts = zip(learner.tensors, *(vector.split(list(learner.sizes)) for vector in vectors), strict=True)
-    for tensor, part, model, initial, alone in parts:
-        noise = even**2 * _NARROW / max(_NARROW, math.prod(tensor.shape[1:]))
+    for index, (tensor, part, model, initial, alone) in enumerate(parts):
+        whole = max(float(wholes[index]), _TINY)
+        share = float(shares[index]) / whole
+        noise = even * narrow / max(narrow, math.prod(tensor.shape[1:]))
         gain = 1 / (share + noise * (1 - share))
-        part.mul_(gain).masked_fill_(part == 0, 1)
-        torch.lerp(initial, model, part, out=part)
+        torch.lerp(initial, model, part.mul_(gain / whole), out=part)
         part.add_(alone, alpha=1 - gain * share).sub_(initial, alpha=1 - gain * share)
     return replace(turn.model, values=values)
+
+
+def hedge(turn: Turn, model: Weights) -> Weights:
+    """The model, the standalone one or their mean, whichever does best on labelled public probes."""
+    site, learner = turn.site, turn.site.learner
+    if not site.probes or site.probes.targets is None:
+        return model
+    probes = Samples(site.probes.inputs, site.probes.targets)
+    mean = replace(model, values=model.values.lerp(turn.standalone.values, 0.5))
+    candidates = model, learner.calibrate(mean, site.samples), turn.standalone
+    return max(candidates, key=lambda weights: learner.evaluate(weights, probes).get(learner.metric, 0))

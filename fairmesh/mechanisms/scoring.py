@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fairmesh.chain.opinions import SCALE
+
 Labels = NDArray[np.int16]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
-SCALE = 10_000
 NO_ANSWER = -1
 LEAST_BELIEF = 200  # for a member that beats chance, however narrowly
 UNTESTED_BELIEF = 5_000  # for everyone, when the answers hold nothing to rank them by
@@ -235,14 +236,17 @@ def _accuracy(answers: Labels, asked: Flags, classes: int, truth: Labels | None)
     return accuracy, (errors**2).sum(1) * errors.size / freedom
 
 
-def _pool_equals(values: Floats, variances: Floats) -> Floats:
-    """Split members at the widest gap until no group's spread exceeds its noise; each gets its mean."""
+def _pool_equals(values: Floats, variances: Floats, evidence: float = LIKELY) -> Floats:
+    """Split members at the widest gap until no group's spread exceeds its noise; each gets its mean.
+
+    Each difference found makes further ones likelier, so they need less evidence.
+    """
     spread = float(((values - values.mean()) ** 2).sum() / max(variances.mean(), 1e-12))
-    if len(values) == 1 or _deviations(spread, len(values) - 1) < LIKELY:
+    if len(values) == 1 or _deviations(spread, len(values) - 1) < evidence:
         return np.full(len(values), values.mean())
     cuts = np.unique(values)[:-1]
     cut = min(cuts, key=lambda at: sum(len(v) * v.var() for v in (values[values <= at], values[values > at])))
     pooled = np.empty(len(values))
     for side in (values <= cut, values > cut):
-        pooled[side] = _pool_equals(values[side], variances[side])
+        pooled[side] = _pool_equals(values[side], variances[side], max(0, evidence - 1))
     return pooled

@@ -7,6 +7,7 @@ from fairmesh.chain.state import Terms
 from fairmesh.crypto.layout import Layout
 from fairmesh.errors import FairmeshError
 from fairmesh.learning.learner import Learner
+from fairmesh.learning.probes.settings import PRIVATE_COUNT
 from fairmesh.learning.recipe import Recipe, builtin_recipe, draft, load_recipe, read_inputs
 from fairmesh.learning.samples import Samples
 from fairmesh.learning.schema import DataSettings, Schema
@@ -71,6 +72,9 @@ def build_learner(outline: Outline, schema: Schema, choices: Choices) -> Learner
 def finish_task(
     outline: Outline, founders: Sequence[str], learner: Learner, probes: PublicProbes | None
 ) -> Task:
+    if probes is None and "count" not in outline.probes.model_fields_set:
+        counted = outline.probes.model_copy(update={"count": PRIVATE_COUNT})
+        outline = outline.model_copy(update={"probes": counted})
     return complete(
         outline, founders=founders, model_hash=learner.fingerprint, probes_hash=hash_probes(probes)
     )

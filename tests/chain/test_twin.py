@@ -51,16 +51,21 @@ class Game:
 
 
 @pytest.mark.parametrize(
-    ("reputations", "shares"),
+    ("reputations", "parameters", "shares"),
     [
-        ([8000, 8000, 8000], [64, 64, 64]),
-        ([9000, 8750, 8700], [64, 64, 64]),  # all within 300
-        ([9000, 8790, 8000], [64, 38, 16]),  # 90 is forgiven: 2 + 11 + 25, and 2 + 9 + 5
-        ([9000, 4485, 3000], [64, 6, 3]),  # 15 is forgiven: 2 + 3 + 1, and 2 + 1 + 0
+        ([8000, 8000, 8000], 10**6, [64, 64, 64]),
+        ([9000, 8750, 8700], 10**6, [64, 64, 64]),  # all within 300
+        (
+            [9000, 8790, 8000],
+            10**6,
+            [64, 23, 8],
+        ),  # 90 is forgiven: 1 + .99 (10.8 + 11.3), 1 + .90 (1.7 + 6.1)
+        ([9000, 4485, 3000], 10**6, [64, 2, 2]),  # 15 is forgiven: 1 + .5 (0.4 + 2.0), 1 + .33 (0.3 + 1.5)
+        ([9000, 8790, 8000], 1000, [64, 54, 29]),  # a sixteenth of each gap is felt
     ],
 )
-def test_reputation_sets_shares_and_opening_balances(reputations, shares):
-    game = Game(3).rate(reputations).until(Phase.SUMMING)
+def test_reputation_sets_shares_and_opening_balances(reputations, parameters, shares):
+    game = Game(3, parameters=parameters).rate(reputations).until(Phase.SUMMING)
     assert [trade.bands for trade in game.ledger.sealed.trades.values()] == shares
     assert game.column("credits") == [400 * share for share in shares]
 

@@ -44,7 +44,13 @@ def test_declares_the_least_level(tensors):
 
 
 def test_a_power_of_two_belongs_to_the_lower_level():
-    assert list(levels_of(*flatten([[1.0], [1 + 2**-23], [-16.0], [2**-149], [3.4e38]]))) == [33, 34, 34, 1, 65]
+    assert list(levels_of(*flatten([[1.0], [1 + 2**-23], [-16.0], [2**-149], [3.4e38]]))) == [
+        33,
+        34,
+        34,
+        1,
+        65,
+    ]
 
 
 @pytest.mark.parametrize("bad", [float("nan"), float("inf"), -float("inf")])

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -7,14 +8,15 @@ from fairmesh.chain.state import BANDS
 from fairmesh.crypto.layout import Layout
 from fairmesh.learning.learner import TensorSpec, Weights
 from fairmesh.learning.samples import Samples
-from fairmesh.mechanisms.completion import complete, evenness
+from fairmesh.mechanisms.completion import TO_EXPORT, complete, evenness, hedge
+from tests.networks import small_network
 
-QUARTER = (torch.arange(BANDS) < BANDS // 4).float()
+QUARTER = torch.arange(BANDS) < BANDS // 4
 
 
 def site_with(targets, classes=tuple("abcd"), privacy=None):
     """A wide tensor and a narrow one, with initial values of 1."""
-    tensors, sizes = (TensorSpec("wide", (4, 3200)), TensorSpec("narrow", (8, 16))), (12_800, 128)
+    tensors, sizes = (TensorSpec("wide", (4, 3200)), TensorSpec("narrow", (80, 16))), (12_800, 1280)
     learner = SimpleNamespace(
         schema=SimpleNamespace(classes=classes),
         privacy=privacy,
@@ -29,11 +31,11 @@ def site_with(targets, classes=tuple("abcd"), privacy=None):
 def completed(targets, *, shared, alone):
     """How far each tensor has moved, for a member with a quarter of the bands."""
     site = site_with(targets)
-    model = Weights(1 + shared * site.layout.spread(QUARTER), {})
+    model = Weights(1.0 + shared * site.layout.spread(QUARTER), {})
     turn = SimpleNamespace(
         site=site, model=model, standalone=Weights(site.learner.initial.values + alone, {})
     )
-    return (complete(turn, QUARTER).values - 1).split(site.learner.sizes)
+    return (complete(turn, QUARTER, TO_EXPORT).values - 1).split(site.learner.sizes)
 
 
 def test_evenness_is_the_effective_share_of_classes():
@@ -59,7 +61,17 @@ def test_wide_tensors_and_skewed_members_trust_the_purchase_more():
     assert completed([0] * 200, shared=1, alone=0)[1].mean() > 0.5
 
 
-@pytest.mark.parametrize("emphasis", [torch.zeros(BANDS), torch.ones(BANDS)])
-def test_with_no_band_or_every_band_there_is_nothing_to_complete(emphasis):
+@pytest.mark.parametrize("owned", [False, True])
+def test_with_no_band_or_every_band_there_is_nothing_to_complete(owned):
     turn = SimpleNamespace(model=object())
-    assert complete(turn, emphasis) is turn.model
+    assert complete(turn, torch.full([BANDS], owned), TO_EXPORT) is turn.model
+
+
+def test_a_purchase_that_does_worse_on_labelled_probes_gives_way_to_the_standalone_model():
+    network = small_network(3, rounds=8)
+    network.run()
+    turn = network.cores[0].state.turn()
+    ruined = replace(turn.model, values=-3 * turn.model.values)
+    assert hedge(turn, ruined) is turn.standalone
+    assert hedge(replace(turn, standalone=ruined), turn.model) is turn.model
+    assert hedge(replace(turn, site=replace(turn.site, probes=None)), ruined) is ruined

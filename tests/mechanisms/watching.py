@@ -28,7 +28,8 @@ def watch_rewards(network):
 
     def watch(reward):
         def watched(turn, round_, trained, opened):
-            after, (bought,) = reward(turn, round_, trained, opened), opened.values()
+            (bought,) = (summed.clone() for summed in opened.values())
+            after = reward(turn, round_, trained, opened)
             seen[round_.number][turn.me] = SimpleNamespace(
                 before=turn.model.values, trained=trained.values, opened=bought, after=after.values
             )

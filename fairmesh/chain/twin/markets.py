@@ -5,26 +5,29 @@ from fairmesh.chain.state import BANDS, MIN_ROSTER, Ledger, Market, Trade
 from fairmesh.chain.twin import wages
 
 BAND_PRICE = 100
-LOWEST_SHARE = 2  # bands
+LOWEST_SHARE = 1  # bands
 _OPENING_ROUNDS = 4  # that an opening balance pays for
 _EQUALS = 300  # members whose reputations all lie this close get every band
-_GRADUAL = 12  # bands that go with the square of a reputation's ratio to the highest
-_STEEP = BANDS - LOWEST_SHARE - _GRADUAL  # bands that a small gap already costs
-_HALVING_GAP = 120  # that costs half of those
+_STEEP, _STEEP_GAP = 50, 33  # bands that a small gap already costs, and the gap that costs half of them
+_GRADUAL, _GRADUAL_GAP = BANDS - LOWEST_SHARE - _STEEP, 800  # the same for the rest
+_WIDE_MODEL = 100_000  # parameters; a smaller model's bands hold less, so a gap costs fewer of them
+_MOST_RELIEF = 16
 _VESTING = 80  # bands at full attendance; above 64, so that a few absences cost nothing
 
 
 def share(ledger: Ledger, member: int) -> int:
-    """The bands that a reputation is worth. The curve is steep, since half the bands make a good model."""
+    """The bands that a reputation is worth. The curve is steep, since a few bands make a good model."""
     entry = ledger.members[member]
     if entry.reinstated:
         return LOWEST_SHARE
     ranked = [ledger.members[m].reputation for m in ledger.trusted if not ledger.members[m].reinstated]
     forgiven = _EQUALS**2 // max(1, max(ranked) - min(ranked))
     gap, top = max(0, max(ranked) - entry.reputation - forgiven), max(1, *ranked)
-    return (
-        LOWEST_SHARE + _GRADUAL * (top - gap) ** 2 // top**2 + _STEEP * _HALVING_GAP // (_HALVING_GAP + gap)
-    )
+    size = min(_WIDE_MODEL, max(_WIDE_MODEL // _MOST_RELIEF, ledger.terms.parameters))
+    felt = gap * size // _WIDE_MODEL
+    steep = SCALE * _STEEP * _STEEP_GAP // (_STEEP_GAP + felt)
+    gradual = SCALE * _GRADUAL * _GRADUAL_GAP // (_GRADUAL_GAP + felt)
+    return LOWEST_SHARE + ((steep + gradual) * (top - gap) // top + SCALE // 2) // SCALE
 
 
 def vested(ledger: Ledger, member: int) -> int:

@@ -8,6 +8,9 @@ from fairmesh.settings import Settings
 
 DEFAULT_EPSILON = 4.0
 DEFAULT_DELTA = 1e-6
+PRIVATE_COUNT = (
+    10_000  # the default without a public sample: synthetic probes say less each, and cost no data
+)
 
 
 class ProbeSettings(Settings):

@@ -10,17 +10,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fairmesh.learning.learner import Weights
 from fairmesh.learning.samples import Samples
 from fairmesh.mechanisms.completion import evenness
 from fairmesh.mechanisms.guard.inquiry import Inquiry
 from fairmesh.mechanisms.turn import Site
 
 _LENGTH = 2.5  # times the member's own step
-_FEWEST_ROWS, _MOST_ROWS = 64, 256
+_FEWEST_ROWS, _MOST_ROWS, _KEEN_ROWS = 64, 256, 512
 # The share of the member's own progress that a sum may lack; and the least that progress is taken to be, as
-# a share of what has been reached, since late in a run it is mostly noise. To open an inquiry, and in one:
-_CALM, _KEEN = (0.25, 0.4), (0.2, 0.2)
+# a share of what has been reached, since late in a run it is mostly noise.
+# In a usual round, in the audit, and in an inquiry:
+_CALM, _AUDIT, _KEEN = (0.25, 0.4), (0.25, 0.25), (0.2, 0.2)
+# A test's sellers count alike, so on rows that flatter nobody one cheat in six stands well apart.
+_FREE_LAG, _LAG_A_GRADE = 0.1, 0.08
 _REGRESSION_SCALE = 3.0  # brings a covariance of standardised values to the size of a logit
 
 
@@ -31,9 +33,10 @@ class Rows:
     floor: float  # progress in logits below which shares mean nothing
 
 
-def rows_for(site: Site, number: int) -> Rows | None:
+def rows_for(site: Site, number: int, *, keen: bool = False) -> Rows | None:
     """Labelled public probes if there are any. Otherwise the member's own."""
     count = min(_MOST_ROWS, max(_FEWEST_ROWS, len(site.samples) * site.learner.training.epochs // 4))
+    count = _KEEN_ROWS if keen else count
     generator = torch.Generator().manual_seed(site.seed_for("check", number))
 
     def draw(samples: Samples) -> Samples:
@@ -51,17 +54,13 @@ def excess_length(step: float, own: float, size_ratio: float) -> float:
     return step / (_LENGTH * own * max(1.0, size_ratio)) if own else 0.0
 
 
-def excess_harm(
-    site: Site, rows: Rows, models: tuple[Weights, Weights, Weights], share: float, inquiry: Inquiry
-) -> float:
+def excess_harm(site: Site, rows: Rows, outputs: list[Tensor], lead: float, inquiry: Inquiry) -> float:
     """By how much the sum raises the loss, or lags behind the member's update.
 
-    `models` are before the round, after the update and after the sum. They differ in `share` of their values.
+    `outputs` are from before the round, after the update and after the sum. `lead` is the lag that the
+    member expects of these sellers.
     """
     learner, targets = site.learner, rows.samples.targets
-    outputs = [
-        learner.outputs(learner.calibrate(model, rows.samples), rows.samples.inputs) for model in models
-    ]
     if not all(output.isfinite().all() for output in outputs[:2]):
         return 0.0
     if not outputs[2].isfinite().all():
@@ -71,10 +70,13 @@ def excess_harm(
     worsening = (summed - before) / (0.25 * max(0.0, own - before) + 0.02 * before + 0.005 * guessing)
 
     before, own, summed = (separation(output, targets) for output in outputs)
-    shortfall, least = _KEEN if inquiry.open else _CALM
-    progress = max(abs(own - before), math.sqrt(share) * max(least * abs(own), rows.floor))
+    shortfall, least = _KEEN if inquiry.open else _AUDIT if inquiry.level and not rows.flattery else _CALM
+    progress = max(abs(own - before), least * abs(own), rows.floor)
     slack = 2 if inquiry.lenient else 1
-    return max(worsening / slack, (own - summed) / progress / (shortfall * slack + rows.flattery))
+    lag = (own - summed) / progress - lead
+    if inquiry.open and inquiry.level and not (inquiry.lenient or rows.flattery):
+        return max(worsening, (lag - _FREE_LAG) / _LAG_A_GRADE)
+    return max(worsening / slack, lag / (shortfall * slack + rows.flattery))
 
 
 def separation(outputs: Tensor, targets: Tensor) -> float:

@@ -20,6 +20,7 @@ _CONTROLS = 2  # sums without a suspect that must pass before it is blamed
 _RETRIAL = 2  # rounds between further tests of a suspect that is neither cleared nor blamed
 _PATIENCE = 14  # refusals with no culprit found, after which slow sums are put down to unlike data
 _MOST_EXTRA = 3
+_AUDITED_RUN = 10  # rounds; a run this long spends its second sum on a look at the small members
 
 
 class Note(BaseModel):
@@ -37,11 +38,15 @@ class Inquiry:
     pairs: bool = True  # whether the network is large enough to leave out two members at once
     pressed: bool = False  # whether the rest of the run is needed to make up for lost training
     extra: int = 0  # rounds of lost training that were made up for in it
+    level: bool = False  # whether all its sellers counted alike, so that a small cheat would show
 
     alarms: tuple[Alarm, ...] = ()
     named: int = 0  # how many rounds had settled when the suspects were named
     passes: int = 0  # since then
     suspects: Members = frozenset()
+    reprieved: Members = (
+        frozenset()
+    )  # suspects that alone explain one of several alarms, and have since passed once
     culprits: Members = frozenset()
     fruitless: int = 0
 
@@ -65,6 +70,10 @@ class Inquiry:
         spread = -(-self.owed // max(1, rounds - self.settled))
         return 0 if self.open and not self._is_pressed(rounds) else min(_MOST_EXTRA, spread)
 
+    def levels_next(self, rounds: int) -> bool:
+        audit = self.settled == 1 and rounds >= _AUDITED_RUN
+        return audit or (self.open and not self._is_pressed(rounds))
+
     def strike(self, suspect: int) -> Grade:
         """The worst grade of a sum in which this was the only suspect."""
         blamed = self.suspects | self.culprits
@@ -80,7 +89,7 @@ class Inquiry:
         roster, trusted = Members(round_.trades), len(round_.reputations)
         least, extra = max(MIN_ROSTER, majority(trusted)), self.catch_up(rounds)
         sealed = replace(self, round=round_.number, roster=roster, pairs=trusted - least > 1, extra=extra)
-        sealed = replace(sealed, pressed=self._is_pressed(rounds))
+        sealed = replace(sealed, pressed=self._is_pressed(rounds), level=self.levels_next(rounds))
         sellers = roster - sealed._left_out(len(roster) - least)
         return replace(sealed, sellers=sellers, settled=self.settled + 1, owed=self.owed - extra)
 
@@ -103,11 +112,15 @@ class Inquiry:
         # Whoever saw nothing wrong in the sum that opened the inquiry has trained on it, so this is no test.
         if self.open and self.named == self.settled - 1 and not self.pressed:
             return self._discarded()
-        suspects = self.suspects - self.sellers
+        # One pass may be luck, and clearing these would leave an alarm with nobody to account for it.
+        tried = self.suspects & self.sellers - self.reprieved if self.fruitless > 1 else Members()
+        struck = Members(member for member in tried if self.strike(member))
+        suspects = self.suspects - self.sellers | struck
         # Tests start from one model, so that they compare; and the better it gets, the less a cheat shows.
         testing = suspects and self.suspects & self.sellers and not self.pressed
         judged = self._discarded() if testing else replace(self, kept=self.round)
-        return replace(judged, passes=self.passes + 1 if suspects else 0, suspects=suspects)
+        passes, reprieved = self.passes + 1 if suspects else 0, (self.reprieved | struck) & suspects
+        return replace(judged, passes=passes, suspects=suspects, reprieved=reprieved)
 
     def _discarded(self) -> "Inquiry":
         return replace(self, refused=self.refused | {self.round}, owed=self.owed + 1 + self.extra)

@@ -7,6 +7,7 @@ roster is sealed, and decides which of the two everyone builds on. So one member
 import json
 from copy import copy
 from dataclasses import replace
+from statistics import median_low
 
 import torch
 from torch import Tensor
@@ -14,8 +15,8 @@ from torch import Tensor
 from fairmesh.chain.opinions import SCALE, Opinion
 from fairmesh.chain.state import BANDS, MIN_ROSTER, Ledger, Round
 from fairmesh.learning.learner import Weights
-from fairmesh.mechanisms.bands import Bands, capped_weights
-from fairmesh.mechanisms.completion import complete
+from fairmesh.mechanisms.bands import Bands, shared_sum
+from fairmesh.mechanisms.completion import TO_TRAIN, complete
 from fairmesh.mechanisms.guard import checks
 from fairmesh.mechanisms.guard.evidence import Grade
 from fairmesh.mechanisms.guard.inquiry import Docket, Inquiry, Note
@@ -31,6 +32,7 @@ _SAVED = "guard.saved."  # the rest of the memory at that time
 _SPARE = "guard.spare"  # trained from that earlier model
 
 _OUTRIGHT = 4.0  # times what is tolerated: a sum this bad is not even tried
+_MOST_REPEATS = 16
 _SUSPICION = Opinion(0, SCALE * 2 // 5)  # short of the half that dismisses
 
 
@@ -76,9 +78,8 @@ class GuardedBands(Bands):
     def plan(self, ledger: Ledger, round_: Round) -> tuple[Sum, ...]:
         inquiry = self._docket.at(ledger, round_)
         round_ = _as_judged(inquiry, round_)
-        (sum_,) = super().plan(
-            ledger, replace(round_, trades={m: round_.trades[m] for m in sorted(inquiry.sellers)})
-        )
+        sold = replace(round_, trades={m: round_.trades[m] for m in sorted(inquiry.sellers)})
+        sum_ = shared_sum(sold, _qualities(sold) if inquiry.level else self.sizes(ledger, sold))
         return (Sum(sum_.sellers, {member: trade.bands for member, trade in round_.trades.items()}),)
 
     def contribute(self, turn: Turn, round_: Round, trained: Weights, index: int, sum_: Sum) -> Tensor:
@@ -86,21 +87,21 @@ class GuardedBands(Bands):
         turn, trained = _following(inquiry, turn, trained)
         return super().contribute(turn, _as_judged(inquiry, round_), trained, index, sum_)
 
-    def reward(self, turn: Turn, round_: Round, trained: Weights, opened: dict[int, Tensor]) -> Weights:
+    def _apply(self, turn: Turn, round_: Round, trained: Weights, summed: Tensor) -> Weights:
         memory, inquiry = turn.memory, self._docket.at(turn.ledger, round_)
         longest = float(memory.get(_LONGEST, 0.0))
         turn, trained = _following(inquiry, turn, trained)
         round_, before = _as_judged(inquiry, round_), _without_guard(turn.memory)
         length = float((trained.values - turn.model.values).norm())
         # A member that has learnt its own rows barely moves, while others may still have far to go.
-        excess = self.inspect(turn, round_, trained, opened[0], max(length, longest / 2))
+        excess = self.inspect(turn, round_, trained, summed, max(length, longest / 2))
 
         memory.clear()
         memory |= before
         grade = Grade.SOUND if excess <= 1 else Grade.BAD if excess <= 2 else Grade.GRAVE
         model = turn.model
         if excess <= _OUTRIGHT:
-            model = super().reward(replace(turn, memory=memory), round_, trained, opened)
+            model = super()._apply(replace(turn, memory=memory), round_, trained, summed)
             memory |= {_SAVED + name: value for name, value in before.items()}
             memory[_MODEL] = turn.model.values
         memory[_GRADED] = torch.tensor([round_.number, grade])
@@ -116,24 +117,32 @@ class GuardedBands(Bands):
         prefix, held = torch.arange(BANDS) < bands, turn.memory.get("held", torch.zeros(BANDS))
         # On a band that the member is behind on, the sum rightly holds several rounds' steps.
         current = prefix & (held == inquiry.kept)
-        step = float((summed - values).mul_(site.layout.spread(current)).norm())
-        sizes = self.sizes(turn.ledger, round_)
-        weights = capped_weights({member: sizes[member] for member in sorted(inquiry.sellers)})
-        size = sum(weight * turn.ledger.members[member].samples for member, weight in weights.items())
+        step = float((summed - values).masked_fill_(self._spread(turn, ~current), 0).norm())
+        efforts = {
+            m: turn.ledger.members[m].samples * _repeats(turn.ledger, m, inquiry.level) for m in round_.trades
+        }
+        sellers = self.plan(turn.ledger, round_)[0].sellers
+        pace = sum(weights[0] * efforts[m] for m, weights in sellers.items() if weights) / efforts[turn.me]
         own_length *= (int(current.sum()) / BANDS) ** 0.5
-        excess = checks.excess_length(step, own_length, size / len(site.samples))
-        if not (rows := checks.rows_for(site, round_.number)):
+        excess = checks.excess_length(step, own_length, pace)
+        if not (rows := checks.rows_for(site, round_.number, keen=inquiry.open)):
             return excess
 
-        # A member with more rows and bands than the sellers rightly outpaces their sum.
-        pace = sum(weight * sizes[member] for member, weight in weights.items()) / sizes[turn.me]
-        rows = replace(rows, flattery=rows.flattery + max(0.0, 1 - pace))
-        start, bought = complete(turn, (held > 0).float()), site.layout.spread(prefix)
-        own, new = (
-            replace(start, values=(after - values).mul_(bought).add_(start.values))
-            for after in (trained.values, summed)
-        )
-        return max(excess, checks.excess_harm(site, rows, (start, own, new), bands / BANDS, inquiry))
+        # A member with more rows or a better reputation than the sellers rightly outpaces their sum.
+        quality = _qualities(round_)
+        par = sum(weights[0] * quality[m] for m, weights in sellers.items() if weights) / quality[turn.me]
+        lead = max(0.0, 1 - pace**0.5, 1 - par)
+        bought = self._spread(turn, prefix)
+
+        def outputs(after: Tensor) -> Tensor:
+            moved = replace(
+                turn.model, values=after if bands == BANDS else torch.where(bought, after, values)
+            )
+            moved = complete(replace(turn, model=moved), prefix | (held > 0), TO_TRAIN)
+            return site.learner.outputs(site.learner.calibrate(moved, rows.samples), rows.samples.inputs)
+
+        found = [outputs(after) for after in (values, trained.values, summed)]
+        return max(excess, checks.excess_harm(site, rows, found, lead, inquiry))
 
     def personalise(self, turn: Turn) -> Weights:
         expected = self._expected(turn)
@@ -151,11 +160,21 @@ class GuardedBands(Bands):
         """Train where the schedule stood at the last sum kept, and make up for some of the rounds lost."""
         learner = copy(turn.site.learner)
         extra = 0 if learner.privacy else expected.catch_up(turn.site.rounds)
-        learner.training = learner.training.model_copy(
-            update={"epochs": learner.training.epochs * (1 + extra)}
-        )
+        level = expected.levels_next(turn.site.rounds) and not learner.privacy
+        epochs = learner.training.epochs * (1 + extra) * _repeats(turn.ledger, turn.me, level)
+        learner.training = learner.training.model_copy(update={"epochs": epochs})
         ledger = replace(turn.ledger, settled=turn.ledger.settled - expected.owed + extra // 2)
         return super().train(replace(turn, site=replace(turn.site, learner=learner), ledger=ledger))
+
+
+def _qualities(round_: Round) -> dict[int, int]:
+    return {member: max(1, round_.reputations[member]) for member in round_.trades}
+
+
+def _repeats(ledger: Ledger, member: int, level: bool) -> int:
+    """For a level sum, a small member goes over its rows until it has taken the median member's steps."""
+    typical = median_low(ledger.members[m].samples for m in ledger.trusted)
+    return max(1, min(_MOST_REPEATS, round(typical / ledger.members[member].samples))) if level else 1
 
 
 def _last_grade(turn: Turn) -> tuple[int, Grade]:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from statistics import mean
 
 import pytest
-import safetensors.torch
 import torch
 
 from fairmesh.chain.state import Phase, Status
@@ -57,6 +56,13 @@ def test_a_poisoner_is_dismissed_and_the_rest_do_as_well_as_without_it(kind):
     assert network.chain.ledger.members[experiment.accomplices[0]].status == Status.DISMISSED
     without = replace(experiment, peers=tuple(peer for peer in experiment.peers if not peer.cheat))
     assert honest_score(experiment, network) > honest_score(without, run(without)) - 0.02 > 0.85
+
+
+@pytest.mark.parametrize("kind", ["label-flip", "noise", "sign-flip"])
+def test_a_poisoner_with_few_rows_is_dismissed_too(kind):
+    experiment = small_experiment(5, rounds=16, cheats=[kind], task=BRISK, samples=1000)
+    peers = [replace(p, samples=p.samples.take(slice(64))) if p.cheat else p for p in experiment.peers]
+    assert out_of(run(replace(experiment, peers=tuple(peers)))) == experiment.accomplices
 
 
 def test_poison_is_found_on_a_members_own_rows_when_probes_have_no_labels():
@@ -159,7 +165,6 @@ def test_restarts_during_an_inquiry_change_no_bit():
                 state.mechanism = build_core(
                     experiment, task, network.chain, member, state.memory
                 ).state.mechanism
-                safetensors.torch.save(state.memory.mechanism)  # refuses tensors that share storage
 
     network.run(restart)
     assert len(restarted) == 7

@@ -120,6 +120,27 @@ def test_one_false_alarm_is_soon_forgotten_and_its_training_made_up():
     assert sum(inquiry.extra for inquiry in inquiries) == len(inquiries[-1].refused) > 0
 
 
+def test_a_cheat_that_passes_one_test_by_luck_is_still_found_in_time():
+    spoil, lucky = spoiled_by({2}), []
+
+    def grade(inquiry):
+        if inquiry.suspects == {2} and 2 in inquiry.sellers and not lucky:
+            lucky.append(inquiry.round)
+            return Grade.SOUND
+        return spoil(inquiry)
+
+    inquiries = play(grade, 16, of=20)
+    assert inquiries[lucky[0]].suspects == {2}
+    assert inquiries[-1].culprits == {2}
+
+
+def test_sellers_count_alike_in_tests_and_in_the_second_sum_of_a_long_run():
+    def level(cheats, of):
+        return [inquiry.round for inquiry in play(spoiled_by(cheats), 5, of=of) if inquiry.level]
+
+    assert (level((), 20), level((), 9), level({2}, 20)) == ([2], [], [2, 3, 4, 5])
+
+
 def test_a_suspect_is_tested_when_it_comes_back():
     inquiries = play(spoiled_by({2}), 40, absent=lambda number: {2} if 1 < number < 15 else ())
     assert all(len(inquiry.sellers) == 9 for inquiry in inquiries[6:14])
