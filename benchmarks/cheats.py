@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import product
 from statistics import mean
+from unittest.mock import patch
 
 import torch
 from figures import publish, table
@@ -44,7 +45,9 @@ def run(experiment: Experiment, standalones: dict[tuple[str, bool], Weights]) ->
         if key not in standalones:
             standalones[key] = state.mechanism.train_alone(state.site)
         state.remember(standalone=standalones[key])
-    network.run()
+    # Keystreams cancel exactly, so leaving them out changes no model, and saves half the time.
+    with patch("fairmesh.crypto.cpu.add_streams", lambda *arguments, **options: None):
+        network.run()
     return network
 
 
@@ -94,14 +97,13 @@ def compare_attacks(fashion: str, seeds: range) -> str:
                 rows.append([split, "the two are absent", f"{mean(scores):.1f}", "", "", f"{plain:.1f}"])
                 continue
             changes = [score - reference for score, reference in zip(scores, references, strict=True)]
-            lasted = ", ".join(
-                "stays" if last is None else str(last) for _, lasts in guarded for last in lasts
-            )
+            out = [last for _, lasts in guarded for last in lasts if last is not None]
+            lasted = f"{len(out)} of {2 * len(seeds)}" + (f", by round {max(out)}" if out else "")
             unprotected = "" if plain is None else f"{plain - plain_reference:+.1f}"
             rows.append(
                 [split, f"`{kind}`", f"{mean(changes):+.1f}", f"{min(changes):+.1f}", lasted, unprotected]
             )
-    header = ("Split", "Cheats", "`bands`", "Worst seed", "Each cheat's last round", "`fedavg`")
+    header = ("Split", "Cheats", "`bands`", "Worst seed", "Cheats out", "`fedavg`")
     return f"{table(header, rows)}\n\nSeeds: {', '.join(map(str, seeds))}. {describe_machine()}"
 
 
@@ -133,7 +135,7 @@ def count_expulsions(seeds: range) -> str:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fashion", required=True, help="folder of Fashion-MNIST's IDX files")
-    parser.add_argument("--seeds", type=int, default=1, help="of each attack")
+    parser.add_argument("--seeds", type=int, default=3, help="of each attack")
     parser.add_argument("--honest-seeds", type=int, default=20, help="of each split of the digits")
     options = parser.parse_args(arguments)
     torch.set_num_threads(1)

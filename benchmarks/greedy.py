@@ -11,9 +11,10 @@ import torch
 from fairmesh.chain.state import BANDS
 from fairmesh.learning.learner import Weights
 from fairmesh.learning.samples import Samples
+from fairmesh.mechanisms.completion import complete
 from fairmesh.node.state import State
 
-_GAINS = (0.5, 1.0)  # powers of the factor that would make up for the missing bands
+_NARROW = (1, 10, 30, 300)  # from the bands alone, scaled up, to a heavy blend with the standalone model
 _TUNING = (0.0, 0.5, 0.9)  # a round at each of these points of the learning rate's schedule
 
 
@@ -40,8 +41,7 @@ def greedy_scores(states: Sequence[State], bands: Sequence[int], test: Samples) 
 
 
 def _rescaled(state: State, bands: int) -> list[Weights]:
-    initial, shared = state.site.learner.initial, state.memory.mechanism["shared"]
-    return [replace(initial, values=initial.values.lerp(shared, (BANDS / bands) ** gain)) for gain in _GAINS]
+    return [complete(state.turn(), torch.arange(BANDS) < bands, narrow) for narrow in _NARROW]
 
 
 def _tuned(state: State, model: Weights) -> list[Weights]:
