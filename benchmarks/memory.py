@@ -1,6 +1,6 @@
 """Three node processes exchange a large update: their peak memory beyond training, and a round's time.
 
-Training is the peak resident size of a process with a node's imports and learner that trains alone, keeps
+Training is the peak resident size of a process, forked as a node is, that trains alone, keeps
 that model, and then trains two rounds. Linux only; the largest size needs about 16 GB.
 """
 
@@ -9,8 +9,6 @@ import os
 import re
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from importlib import import_module
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -19,17 +17,13 @@ from launches import launched
 from machine import describe_machine
 
 from fairmesh.lab.experiment import prepare
+from fairmesh.lab.processes import CONTEXT, warmed_up
 from fairmesh.lab.scenario import Scenario
 from fairmesh.node.choices import Choices
 from fairmesh.task import read_outline
 
-CASES = [
-    ("fedavg", 10),
-    ("fedavg", 30),
-    ("fedavg", 100),
-    ("bands", 10),
-    ("bands", 30),
-]  # millions of parameters
+# The mechanism, the bands that each member shares and buys, and millions of parameters.
+CASES = [("bands", 64, 10), ("bands", 64, 30), ("bands", 64, 100), ("bands", 48, 100), ("fedavg", 64, 100)]
 FEATURES = 16
 TASK = "[model]\nhidden = [{0}, {0}]\n[training]\nepochs = 1\nlearning_rate = 0.01\n"
 
@@ -40,7 +34,6 @@ def peak_of(pid: int) -> int:
 
 def train_only(scratch: Path) -> tuple[int, int]:
     """The parameters, and the peak."""
-    import_module("fairmesh.lab.peer")
     scenario = Scenario(peers=3, data=(str(scratch / "rows.npz"),), split="iid")
     experiment = prepare(scenario, read_outline(scratch / "task.toml"), Choices(device="cpu"))
     learner, samples = experiment.learner, experiment.peers[0].samples
@@ -51,16 +44,17 @@ def train_only(scratch: Path) -> tuple[int, int]:
     return len(standalone.values), peak_of(os.getpid())
 
 
-def measure(scratch: Path, mechanism: str, millions: int) -> list[object]:
+def measure(scratch: Path, mechanism: str, bands: int, millions: int) -> list[object]:
     # One batch of easy rows each, so that training is quick and everyone passes the benchmark.
     y = np.arange(130) % 2
     x = (np.random.default_rng(0).normal(size=(len(y), FEATURES)) + 4 * y[:, None]).astype(np.float32)
     np.savez(scratch / "rows.npz", x_train=x[10:], y_train=y[10:], x_test=x[:10], y_test=y[:10])
     (scratch / "task.toml").write_text(TASK.format(round((millions * 1e6) ** 0.5)))
-    with ProcessPoolExecutor(1, get_context("spawn")) as apart:
+    with ProcessPoolExecutor(1, CONTEXT) as apart:
         parameters, training = apart.submit(train_only, scratch).result()
     work = ["--data", scratch / "rows.npz", "--task", scratch / "task.toml", "--split", "iid", "--peers", 3]
     options = ["--mechanism", mechanism, "--rounds", 3, "--patience", 600, "--device", "cpu"]
+    options += ["--sharing", bands / 64] * 3
     with launched(scratch / "run", *work, *options) as launch:
         # The second round is the first that starts from a bought model.
         first, last = launch.mark_after(1), launch.mark_after(2)
@@ -71,6 +65,7 @@ def measure(scratch: Path, mechanism: str, millions: int) -> list[object]:
     beyond = f"{(peak - training) / (4 * parameters):.1f}"
     return [
         f"`{mechanism}`",
+        bands,
         f"{parameters / 1e6:.0f}M",
         *sizes,
         beyond,
@@ -84,12 +79,14 @@ def main() -> None:
     parser.add_argument("--largest", type=int, metavar="MILLIONS", help="a trial; the docs stay as they are")
     largest, rows = parser.parse_args().largest, []
     os.environ["OMP_NUM_THREADS"] = "1"
-    for mechanism, millions in CASES:
-        if millions <= (largest or millions):
-            with tempfile.TemporaryDirectory() as folder:
-                rows.append(measure(Path(folder), mechanism, millions))
+    with warmed_up():
+        for mechanism, bands, millions in CASES:
+            if millions <= (largest or millions):
+                with tempfile.TemporaryDirectory() as folder:
+                    rows.append(measure(Path(folder), mechanism, bands, millions))
     header = (
         "Mechanism",
+        "Bands bought",
         "Parameters",
         "Training, GB",
         "Node, GB",
