@@ -5,7 +5,6 @@ import json
 import socket
 import subprocess
 import threading
-import time
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,6 +17,7 @@ from eth_utils import keccak
 
 from fairmesh.chain.local.toolchain import install_packages, node_environment
 from scripts.build_contracts import ROOT, compile_contract
+from tests.networks import wait_until
 
 GAS = 1_000_000
 ALICE, BOB, STRANGER = (Account.from_key(keccak(text=name)) for name in ("alice", "bob", "stranger"))
@@ -89,13 +89,6 @@ def _answers(url):
         return ask(url, "eth_chainId")
     except OSError:
         return False
-
-
-def wait_until(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
 
 
 @contextmanager

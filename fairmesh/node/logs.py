@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Callable
 from datetime import UTC, datetime
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from fairmesh.chain.chronicle import Chronicle
@@ -12,6 +13,7 @@ from fairmesh.node.runner import Runner
 
 log = logging.getLogger("fairmesh.ledger")
 
+_LOG_BYTES, _OLD_LOGS = 64 << 20, 3
 _ROUTINE = ("DeadlineSet", "OpinionsPosted")
 _PER_MEMBER = ("CreditsSettled", "ReputationSet")  # logged for the node's own member only
 
@@ -46,7 +48,7 @@ class _Echo(logging.Handler):
 
 def start_logging(path: Path, member: str, echo: Callable[[str], None] | None = None) -> None:
     """`echo` gets the warnings too, as plain text."""
-    file = logging.FileHandler(path)
+    file = RotatingFileHandler(path, maxBytes=_LOG_BYTES, backupCount=_OLD_LOGS)
     file.setFormatter(_JsonLines(member))
     # Libraries stay at warnings: below that they log requests, and a chain's URL may hold a key.
     logging.basicConfig(level=logging.WARNING, handlers=[file, _Echo(echo)] if echo else [file])

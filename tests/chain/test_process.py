@@ -9,7 +9,8 @@ import pytest
 
 from fairmesh.chain.local import LocalChain
 from fairmesh.errors import FairmeshError
-from tests.chains import ask, wait_until
+from tests.chains import ask
+from tests.networks import wait_until
 
 PARENT = """
 import os, sys, time

@@ -44,9 +44,7 @@ class Inquiry:
     named: int = 0  # how many rounds had settled when the suspects were named
     passes: int = 0  # since then
     suspects: Members = frozenset()
-    reprieved: Members = (
-        frozenset()
-    )  # suspects that alone explain one of several alarms, and have since passed once
+    reprieved: Members = frozenset()  # suspects that have passed once, and need to again
     culprits: Members = frozenset()
     fruitless: int = 0
 

@@ -135,10 +135,10 @@ class GuardedBands(Bands):
         bought = self._spread(turn, prefix)
 
         def outputs(after: Tensor) -> Tensor:
-            moved = replace(
-                turn.model, values=after if bands == BANDS else torch.where(bought, after, values)
+            after = after if bands == BANDS else torch.where(bought, after, values)
+            moved = complete(
+                replace(turn, model=replace(turn.model, values=after)), prefix | (held > 0), TO_TRAIN
             )
-            moved = complete(replace(turn, model=moved), prefix | (held > 0), TO_TRAIN)
             return site.learner.outputs(site.learner.calibrate(moved, rows.samples), rows.samples.inputs)
 
         found = [outputs(after) for after in (values, trained.values, summed)]
