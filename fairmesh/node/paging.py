@@ -44,7 +44,7 @@ class Pager:
 
     def release(self) -> None:
         """Safe at any time: pages come back from the file when they are next read."""
-        for mapping in self._mappings.values():
+        for mapping in list(self._mappings.values()):
             mapping.madvise(mmap.MADV_DONTNEED)
 
 

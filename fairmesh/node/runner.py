@@ -42,6 +42,7 @@ class Runner:
         self.problems: dict[str, str] = {}  # what is wrong right now with the chain, or with a peer
         self.bytes_sent = 0
         self._store = store
+        core.state.shed = store.release_pages
         self._announce = announce
         self._fetcher = Fetcher(
             identity, client.ledger, plain_allowed=core.state.profile.url.startswith("http:")

@@ -114,6 +114,7 @@ def _absorb(state: State, ended: Round, secrets: Secrets, trained: Weights) -> N
         except _Unopened as error:
             return None, None, record.model_copy(update={"fault": error.cause, "culprit": error.culprit})
         model = state.mechanism.reward(turn, ended, trained, opened)
+        state.shed()
         personal = state.mechanism.personalise(replace(turn, model=model))
         return model, personal, record.model_copy(update={"scores": own_scores(turn.site, personal)})
 

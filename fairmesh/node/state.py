@@ -36,6 +36,8 @@ class State:
     probe_settings: ProbeSettings
     ledger: Ledger  # kept up to date from outside
     memory: Memory
+    # Says, from any thread, that the stored tensors read so far are no longer needed in memory.
+    shed: Callable[[], None] = lambda: None
 
     # Everything below is lost in a crash, and rebuilt by doing the work again.
     now: float = 0.0

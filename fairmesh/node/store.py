@@ -59,6 +59,7 @@ class Store:
             if name in self._written and self._written[name][0] is value:
                 written[name] = self._written[name]
             elif value:
+                self.release_pages()
                 written[name] = (value, self._write(value))
                 self._page_out(*written[name])
         values = {name: digest for name, (_, digest) in written.items()}
@@ -68,6 +69,9 @@ class Store:
         for path in self._folder.iterdir():
             if path.name != MANIFEST and path.name not in values.values():
                 path.unlink()
+        self.release_pages()
+
+    def release_pages(self) -> None:
         if self._pager:
             self._pager.release()
 
