@@ -50,7 +50,7 @@ class Layout:
         """Give each coordinate its band's entry."""
         table = per_band[torch.from_numpy(self.rotations).to(per_band.device)]
         rows = table.index_select(0, torch.from_numpy(self.offsets).to(per_band.device, torch.int32))
-        return rows.view(-1)[: self.size]
+        return rows.view(-1)[: self.size].detach()  # a view would keep `rows` alive after it is paged out
 
     def peaks(self, values: torch.Tensor) -> torch.Tensor:
         """Each tensor's largest magnitude."""

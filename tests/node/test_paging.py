@@ -73,4 +73,7 @@ def test_paging_changes_no_model(tmp_path, monkeypatch, mechanism):
     Simulator(paged.chain, paged.cores, lambda member, memory: stores[member].save(memory)).run()
     plain.run()
     for one, other in zip(plain.cores, paged.cores, strict=True):
-        assert torch.equal(one.state.memory.best.values, other.state.memory.best.values)
+        memory = other.state.memory
+        assert torch.equal(one.state.memory.best.values, memory.best.values)
+        # A view's base would stay in memory.
+        assert memory.model.values._base is None and memory.best.values._base is None
