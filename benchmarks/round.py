@@ -28,6 +28,7 @@ MEMBERS = 10
 WARM_UP, MEASURED = 2, 8
 ROUNDS = WARM_UP + MEASURED + 1  # the last round has no next one to overlap with
 IDLE_SECONDS = 10
+PAIRS = 3  # a shared host changes speed by a third within minutes, so the sides take turns
 
 
 def per_round(first: Mark, last: Mark) -> dict[str, float]:
@@ -104,7 +105,7 @@ def measure_flower(scratch: Path) -> dict[str, float]:
     }
 
 
-def to_markdown(ours: dict[str, float], flower: dict[str, float], ratio: float) -> str:
+def to_markdown(ours: dict[str, float], flower: dict[str, float], ratios: list[float]) -> str:
     titles = {
         "cpu_seconds": "CPU seconds a round, all processes",
         "training_seconds": "of which training",
@@ -118,7 +119,7 @@ def to_markdown(ours: dict[str, float], flower: dict[str, float], ratio: float) 
         [title, *(f"{side[name]:.2f}" if name in side else "" for side in (ours, flower))]
         for name, title in titles.items()
     ]
-    rows.insert(3, ["`cpu_ratio`", f"{ratio:.2f}", ""])
+    rows.insert(3, ["`cpu_ratio`", f"{ratios[PAIRS // 2]:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})", ""])
     return f"{table(('', 'fairmesh', 'Flower 1.42.0'), rows)}\n\n{describe_machine()}"
 
 
@@ -129,12 +130,16 @@ def main() -> None:
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as folder:
-        ours = measure_fairmesh(Path(folder), write_work(options.data, Path(folder)))
-        flower = measure_flower(Path(folder))
-    ratio = ours["cpu_seconds"] / flower["cpu_seconds"]
-    publish("performance.md", "round", markdown := to_markdown(ours, flower, ratio))
-    figures = {"cpu_ratio": ratio, "fairmesh": ours, "flower": flower}
+    pairs = []
+    for _ in range(PAIRS):
+        with tempfile.TemporaryDirectory() as folder:
+            ours = measure_fairmesh(Path(folder), write_work(options.data, Path(folder)))
+            flower = measure_flower(Path(folder))
+        pairs.append((ours["cpu_seconds"] / flower["cpu_seconds"], ours, flower))
+    pairs.sort(key=lambda pair: pair[0])
+    (ratio, ours, flower), ratios = pairs[PAIRS // 2], [pair[0] for pair in pairs]
+    publish("performance.md", "round", markdown := to_markdown(ours, flower, ratios))
+    figures = {"cpu_ratio": ratio, "cpu_ratios": ratios, "fairmesh": ours, "flower": flower}
     print(json.dumps(figures, indent=2) if options.json else markdown)
 
 
