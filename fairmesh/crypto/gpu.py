@@ -96,7 +96,7 @@ def pack_streams(updates: Sequence[Sequence[Stream]], device: torch.device) -> "
     stacks = [streams_by_band(streams) for streams in updates]
     depth = max(1, *(len(stack) for by_band in stacks for stack in by_band))
     idle = [Stream(bytes(32), range(0), 0)] * depth
-    table = [stream for by_band in stacks for stack in by_band for stream in stack + idle[len(stack) :]]
+    table = [s for by_band in stacks for stack in by_band for s in (*stack.values(), *idle[len(stack) :])]
     keys = torch.frombuffer(bytearray().join(stream.key for stream in table), dtype=torch.int32)
     signs = torch.tensor([stream.sign for stream in table], dtype=torch.int32)
     return Streams(

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
 from fairmesh.crypto.layout import BANDS, BLOCK_WORDS, Words
 from fairmesh.crypto.threads import share_out
 
-# A piece of the wire stays in the L2 cache, with the noise and the zeros, while all streams pass over it.
-_PIECE_WORDS = 1 << 15
+# The noise of this many streams, for a piece of the wire, is still in the cache when it is added.
+_AT_ONCE, _PIECE_WORDS = 12, 1 << 15
 _ZEROS = memoryview(bytes(4 * _PIECE_WORDS))
 
 
@@ -24,37 +24,41 @@ class Stream(NamedTuple):
     sign: int
 
 
-def streams_by_band(streams: Sequence[Stream]) -> list[list[Stream]]:
-    by_band: list[list[Stream]] = [[] for _ in range(BANDS)]
-    for stream in streams:
+def streams_by_band(streams: Sequence[Stream]) -> list[dict[int, Stream]]:
+    """The streams that cover each band, by their place in `streams`."""
+    by_band: list[dict[int, Stream]] = [{} for _ in range(BANDS)]
+    for number, stream in enumerate(streams):
         for band in stream.bands:
-            by_band[band].append(stream)
+            by_band[band][number] = stream
     return by_band
 
 
 def add_streams(words: Words, streams: Sequence[Stream], band_length: int) -> None:
     """Add or subtract each stream in place, mod 2^32."""
-    pieces: list[list[tuple[int, int, int]]] = [[] for _ in range(0, len(words), _PIECE_WORDS)]
-    for number, (_, bands, _) in enumerate(streams):
-        start, end = bands.start * band_length, min(bands.stop * band_length, len(words))
-        while start < end:
-            piece = start // _PIECE_WORDS
-            stop = min(end, (piece + 1) * _PIECE_WORDS)
-            pieces[piece].append((number, start, stop))
-            start = stop
+    from fairmesh.crypto.loops import add_rows
 
-    def add_pieces(run: range) -> None:
-        noise = np.empty(_PIECE_WORDS, np.uint32)
-        noise_bytes = noise.data.cast("B")
+    by_band = streams_by_band(streams)
+
+    def add_bands(bands: range) -> None:
+        noise = np.empty((_AT_ONCE, min(band_length, _PIECE_WORDS)), np.uint32)
+        targets = [row.data.cast("B") for row in noise]
         ciphers: dict[int, CipherContext] = {}
-        for piece in run:
-            for number, start, stop in pieces[piece]:
-                key, _, sign = streams[number]
-                if number not in ciphers:
-                    counter_and_nonce = (start // BLOCK_WORDS).to_bytes(16, "little")
-                    ciphers[number] = Cipher(ChaCha20(key, counter_and_nonce), None).encryptor()
-                ciphers[number].update_into(_ZEROS[: 4 * (stop - start)], noise_bytes)
-                part = words[start:stop]
-                (np.add if sign > 0 else np.subtract)(part, noise[: stop - start], part)
+        for band in bands:
+            first, here = band * band_length, by_band[band]
+            ciphers = {n: ciphers.get(n) or _cipher(stream.key, first) for n, stream in here.items()}
+            draws = [cipher.update_into for cipher in ciphers.values()]
+            signs = np.array([stream.sign for stream in here.values()], np.int32)
+            for start in range(first, first + band_length, _PIECE_WORDS):
+                piece = words[start : min(start + _PIECE_WORDS, first + band_length)]
+                zeros = _ZEROS[: piece.nbytes]
+                for done in range(0, len(draws), _AT_ONCE):
+                    for draw, target in zip(draws[done : done + _AT_ONCE], targets, strict=False):
+                        draw(zeros, target)
+                    add_rows(piece, noise, signs[done : done + _AT_ONCE])
 
-    share_out(add_pieces, range(len(pieces)), len(words))
+    share_out(add_bands, range(len(words) // band_length), len(words))
+
+
+def _cipher(key: bytes, first_word: int) -> CipherContext:
+    counter_and_nonce = (first_word // BLOCK_WORDS).to_bytes(16, "little")
+    return Cipher(ChaCha20(key, counter_and_nonce), None).encryptor()

@@ -5,7 +5,7 @@ band: band(i) = permutation[(i + offsets[i // 64]) % 64], at position i // 64 of
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from hashlib import shake_256
 from itertools import accumulate
 
@@ -62,11 +62,3 @@ class Layout:
 
     def tensor_at(self, coordinate: int) -> int:
         return bisect_right(self.starts, coordinate) - 1
-
-    def segments(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        """Cut a range of coordinates at the tensors' borders: (tensor, start, stop). Padding is left out."""
-        while start < min(stop, self.size):
-            tensor = self.tensor_at(start)
-            end = min(stop, self.starts[tensor + 1])
-            yield tensor, start, end
-            start = end
