@@ -66,16 +66,19 @@ class Round:
         self.stored_secrets = secrets[0].to_bytes()  # reloaded for each run, so no key exchange is reused
         self.parties = tuple(Party(each.public_key, BANDS) for each in secrets)
         self.weights = [1 / members] * BANDS
-        self.spec = SumSpec(b"round", self.layout, declare(self.layout.peaks(self.update)), self.parties)
+        self.spec = self.declared()
         self.summed = np.zeros(BANDS * self.layout.band_length, np.uint32)
         for each in secrets:
             self.summed += mask(self.spec, each, self.update, self.weights)
         self.releases = [release(self.spec, each, self.parties) for each in secrets]
 
+    def declared(self) -> SumSpec:
+        levels = declare(self.layout.peaks(self.update))
+        return SumSpec(b"round", self.layout, levels, self.parties, frozenset([BANDS]))
+
     def encrypt(self) -> int:
         """From the float tensor to a sealed slice for every member, drawn in chunks as a socket would."""
-        spec = SumSpec(b"round", self.layout, declare(self.layout.peaks(self.update)), self.parties)
-        words = mask(spec, Secrets.from_bytes(self.stored_secrets), self.update, self.weights)
+        words = mask(self.declared(), Secrets.from_bytes(self.stored_secrets), self.update, self.weights)
         slices = np.array_split(words, len(self.parties))
         return sum(
             len(chunk)

@@ -3,12 +3,14 @@
 Word w of the wire meets word w of each stream that covers its band (RFC 8439, zero nonce, counter from 0).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext
 from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
+from numpy.typing import NDArray
 
 from fairmesh.crypto.layout import BANDS, BLOCK_WORDS, Words
 from fairmesh.crypto.threads import share_out
@@ -24,6 +26,13 @@ class Stream(NamedTuple):
     sign: int
 
 
+class _Piece(NamedTuple):
+    start: int
+    stop: int
+    streams: dict[int, Stream]
+    signs: NDArray[np.int32]
+
+
 def streams_by_band(streams: Sequence[Stream]) -> list[dict[int, Stream]]:
     """The streams that cover each band, by their place in `streams`."""
     by_band: list[dict[int, Stream]] = [{} for _ in range(BANDS)]
@@ -37,26 +46,32 @@ def add_streams(words: Words, streams: Sequence[Stream], band_length: int) -> No
     """Add or subtract each stream in place, mod 2^32."""
     from fairmesh.crypto.loops import add_rows
 
-    by_band = streams_by_band(streams)
+    pieces = list(_pieces(streams, len(words) // band_length, band_length))
 
-    def add_bands(bands: range) -> None:
-        noise = np.empty((_AT_ONCE, min(band_length, _PIECE_WORDS)), np.uint32)
+    def add_pieces(run: range) -> None:
+        noise = np.empty((_AT_ONCE, _PIECE_WORDS), np.uint32)
         targets = [row.data.cast("B") for row in noise]
         ciphers: dict[int, CipherContext] = {}
-        for band in bands:
-            first, here = band * band_length, by_band[band]
-            ciphers = {n: ciphers.get(n) or _cipher(stream.key, first) for n, stream in here.items()}
-            draws = [cipher.update_into for cipher in ciphers.values()]
-            signs = np.array([stream.sign for stream in here.values()], np.int32)
-            for start in range(first, first + band_length, _PIECE_WORDS):
-                piece = words[start : min(start + _PIECE_WORDS, first + band_length)]
-                zeros = _ZEROS[: piece.nbytes]
-                for done in range(0, len(draws), _AT_ONCE):
-                    for draw, target in zip(draws[done : done + _AT_ONCE], targets, strict=False):
-                        draw(zeros, target)
-                    add_rows(piece, noise, signs[done : done + _AT_ONCE])
+        for start, stop, here, signs in pieces[run.start : run.stop]:
+            for number in here.keys() - ciphers.keys():
+                ciphers[number] = _cipher(here[number].key, start)
+            numbers, zeros = list(here), _ZEROS[: 4 * (stop - start)]
+            for done in range(0, len(numbers), _AT_ONCE):
+                for number, target in zip(numbers[done : done + _AT_ONCE], targets, strict=False):
+                    ciphers[number].update_into(zeros, target)
+                add_rows(words[start:stop], noise, signs[done : done + _AT_ONCE])
 
-    share_out(add_bands, range(len(words) // band_length), len(words))
+    share_out(add_pieces, range(len(pieces)), len(words))
+
+
+def _pieces(streams: Sequence[Stream], bands: int, band_length: int) -> Iterator[_Piece]:
+    """Cut the wire into short runs of words that lie under the same streams."""
+    end = 0
+    for here, alike in groupby(streams_by_band(streams)[:bands]):
+        first, end = end, end + len(list(alike)) * band_length
+        signs = np.array([stream.sign for stream in here.values()], np.int32)
+        for start in range(first, end, _PIECE_WORDS):
+            yield _Piece(start, min(start + _PIECE_WORDS, end), here, signs)
 
 
 def _cipher(key: bytes, first_word: int) -> CipherContext:

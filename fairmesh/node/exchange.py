@@ -46,7 +46,8 @@ class Exchange:
         sellers = tuple(
             self._party(m, len(weights)) for m, weights in sorted(self.sums[index].sellers.items())
         )
-        return SumSpec(self.round.step + index.to_bytes(4), self._layout, self.round.levels, sellers)
+        context, prefixes = self.round.step + index.to_bytes(4), frozenset(self.sums[index].buyers.values())
+        return SumSpec(context, self._layout, self.round.levels, sellers, prefixes)
 
     def buyers(self, index: int) -> list[Party]:
         return [self._party(member, bands) for member, bands in sorted(self.sums[index].buyers.items())]

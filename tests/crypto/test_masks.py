@@ -102,7 +102,7 @@ def test_the_wire_format_never_changes():
     market = Market(torch.arange(600).view(3, 200) / 512, sells=[64, 30, 64], buys=[5, 64, 64])
     assert (
         sha256(b"".join([*market.masked, *market.releases])).hexdigest()[:32]
-        == "19a75b93ebb147626eee8fc34f5fcf1d"
+        == "f67d41d57c00203db4a02bb0a37d0ab3"
     )
 
 

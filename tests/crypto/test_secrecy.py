@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fairmesh.crypto import masks
-from fairmesh.crypto.errors import BadRelease
+from fairmesh.crypto.errors import BadRelease, CryptoError
 from fairmesh.crypto.fixed_point import encode
 from fairmesh.crypto.keystream import add_streams
 from fairmesh.crypto.layout import BANDS
@@ -19,7 +19,7 @@ BOUGHT = 20
 
 @pytest.fixture(scope="module")
 def market():
-    return Market(random_values(4, BANDS * 2048), buys=[64, BOUGHT, 64, 64])
+    return Market(random_values(4, BANDS * 2048), buys=[64, BOUGHT, BOUGHT + 1, 7])
 
 
 def plaintext(market, sellers):
@@ -43,8 +43,13 @@ def without(market, words, streams):
     return words
 
 
+def chain(market, seller):
+    last = market.secrets[seller].last_link(market.spec.digest)
+    return masks._walk_chain(last, market.spec.tiers(market.sellers[seller]), sign=1)
+
+
 def paywall(market, seller):
-    return masks._walk_chain(market.secrets[seller].last_link(market.spec.digest), BANDS, sign=1)[1]
+    return chain(market, seller)[1]
 
 
 def pairwise(market, seller, known_to):
@@ -77,10 +82,10 @@ def test_a_released_link_opens_the_prefix_and_no_more(market):
         pad = market.secrets[1].shared_key(seller.key, masks._sale(market.spec, seller, market.buyers[1]))
         link = masks._pad(released[64:96], pad)
         # Walking on past the anchor yields keys too, but none of the seller's.
-        walked = masks._walk_chain(link, BANDS, sign=1)[1]
+        walked = masks._walk_chain(link, [range(BANDS)] * BANDS, sign=1)[1]
         true_keys = {stream.key for stream in paywall(market, market.sellers.index(seller))}
-        assert sum(stream.key in true_keys for stream in walked) == BOUGHT
-        streams += masks._walk_chain(link, BOUGHT, sign=1)[1]
+        assert sum(stream.key in true_keys for stream in walked) == 2
+        streams += masks._walk_chain(link, [range(7), range(7, BOUGHT)], sign=1)[1]
     seen = without(market, market.summed, streams)
     assert bands_hidden(market, seen, range(4)) == [band >= BOUGHT for band in range(BANDS)]
 
@@ -95,14 +100,19 @@ def test_claiming_more_bands_or_anothers_place_fails(market):
         unmask(market.spec, outsider, impostor, market.releases, market.summed)
 
 
+def test_no_key_is_released_for_part_of_a_tier(market):
+    with pytest.raises(CryptoError, match="10 bands is not for sale"):
+        release(market.spec, market.secrets[0], [replace(market.buyers[1], bands=10)])
+
+
 def test_the_public_releases_hold_no_link_and_reuse_no_pad(market):
     pads = []
     for index, secrets in enumerate(market.secrets):
-        links, _ = masks._walk_chain(secrets.last_link(market.spec.digest), BANDS, sign=1)
-        for bands in (BOUGHT, BOUGHT + 1):
+        links, _ = chain(market, index)
+        for tiers, bands in ((2, BOUGHT), (3, BOUGHT + 1)):
             released = release(market.spec, secrets, [replace(buyer, bands=bands) for buyer in market.buyers])
             assert not any(link in released + market.releases[index] for link in links[1:])
-            pads += [masks._pad(released[at : at + 32], links[bands]) for at in range(32, len(released), 32)]
+            pads += [masks._pad(released[at : at + 32], links[tiers]) for at in range(32, len(released), 32)]
     assert len(set(pads)) == len(pads) == 32
 
 

@@ -104,7 +104,8 @@ def test_a_slice_stays_hidden_after_its_seller_has_released(capture):
     from fairmesh.crypto.masks import _walk_chain
 
     words = capture.members[1].exchange.masked[0].copy()
-    _, paywall = _walk_chain(capture.secrets[1].last_link(capture.spec.digest), BANDS, sign=-1)
+    tiers = capture.spec.tiers(capture.spec.sellers[1])
+    _, paywall = _walk_chain(capture.secrets[1].last_link(capture.spec.digest), tiers, sign=-1)
     add_streams(words, paywall, capture.spec.layout.band_length)
     assert tells_nothing(words, capture.plain[1])
 
