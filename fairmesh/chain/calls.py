@@ -164,6 +164,10 @@ def domain(chain_id: int, contract: str, task_hash: bytes) -> bytes:
     return keccak(abi.encode(["uint256", "address", "bytes32"], [chain_id, contract, task_hash]))
 
 
-def signing_digest(ledger_domain: bytes, selector: bytes, arguments: bytes) -> bytes:
+def content_hash(selector: bytes, arguments: bytes) -> bytes:
+    return keccak(selector + arguments)
+
+
+def signing_digest(ledger_domain: bytes, content: bytes) -> bytes:
     """EIP-191's layout for structured data, which no transaction can share."""
-    return keccak(b"\x19\x01" + ledger_domain + keccak(selector + arguments))
+    return keccak(b"\x19\x01" + ledger_domain + content)

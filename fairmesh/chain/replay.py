@@ -8,13 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from coincurve import PublicKey
 from eth_abi.exceptions import DecodingError
 from eth_account.signers.local import LocalAccount
-from eth_keys.constants import SECPK1_N
-from eth_typing import Hash32
-from eth_utils.crypto import keccak
 
+from fairmesh import signatures
 from fairmesh.chain import artifact, calls, twin
 from fairmesh.chain.rpc import Log
 from fairmesh.chain.state import Event
@@ -67,14 +64,14 @@ class Replay:
             raise LedgerMismatch(first.block, f"the caller 0x{first.topics[1][12:].hex()} is no member")
         with _blaming(first.block, f"a call from {sender}"):
             selector, time, arguments, signature = artifact.decode_data("CallSigned", first.data)
-            digest = calls.signing_digest(self.ledger.domain, selector, arguments)
-            if _signer(digest, signature) != first.topics[1][12:]:
+            content = calls.content_hash(selector, arguments)
+            if signatures.signer_of(calls.signing_digest(self.ledger.domain, content), signature) != sender:
                 raise LedgerMismatch(first.block, f"{sender} didn't sign the call logged in its name")
             if time < self._time:
                 raise LedgerMismatch(first.block, "the chain's clock ran backwards")
             call = calls.decode(selector, arguments)
             transcript, self._time = self.ledger.transcript, time
-            events = twin.apply(self.ledger, sender, call, time)
+            events = twin.apply(self.ledger, sender, call, time, content)
             if self.ledger.transcript == transcript:
                 raise LedgerMismatch(
                     first.block, f"the contract took an early or stale advance from {sender}"
@@ -103,23 +100,8 @@ def split_calls(logs: Sequence[Log]) -> list[list[Log]]:
 
 
 def sign(account: LocalAccount, domain: bytes, call: calls.Call) -> bytes:
-    digest = calls.signing_digest(domain, call.selector(), call.arguments())
-    return bytes(account.unsafe_sign_hash(Hash32(digest)).signature)
-
-
-def _signer(digest: bytes, signature: bytes) -> bytes | None:
-    """Accepts exactly the form that the contract does: r, a low s, and v of 27 or 28."""
-    if (
-        len(signature) != 65
-        or signature[64] not in (27, 28)
-        or int.from_bytes(signature[32:64]) > SECPK1_N // 2
-    ):
-        return None
-    try:
-        key = PublicKey.from_signature_and_message(signature[:64] + bytes([signature[64] - 27]), digest, None)
-    except ValueError:
-        return None
-    return keccak(key.format(compressed=False)[1:])[12:]
+    content = calls.content_hash(call.selector(), call.arguments())
+    return signatures.sign(bytes(account.key), calls.signing_digest(domain, content))
 
 
 def _event_name(log: Log) -> str:

@@ -16,17 +16,14 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from eth_account import Account
 from eth_account.signers.local import LocalAccount
-from eth_utils.address import to_checksum_address
-from eth_utils.crypto import keccak
 
+from fairmesh import signatures
 from fairmesh.crypto.errors import CryptoError
 from fairmesh.crypto.hashing import tagged_hash
 from fairmesh.files import write_atomically
 
 RSA_BITS = 3072
-SIGNATURE_BYTES = 65
 _RSA_EXPONENT = 65537
-_CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 _FILE_VERSION = 1
 _FILE_LIMIT = 1 << 16
 _NONCE = bytes(12)  # each save draws a new salt, so no key is used twice
@@ -40,7 +37,7 @@ class Identity:
         self.rsa_public = rsa_private.public_key().public_bytes(
             serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
         )
-        self._signer = coincurve.PrivateKey(account_key)
+        self._key = account_key
 
     @classmethod
     def generate(cls) -> Self:
@@ -48,11 +45,10 @@ class Identity:
 
     def sign(self, digest: bytes) -> bytes:
         """Return r | s | v as `ecrecover` takes them. The caller hashes under a label of its own."""
-        signature = self._signer.sign_recoverable(bytes(digest), hasher=None)
-        return signature[:64] + bytes([27 + signature[64]])
+        return signatures.sign(self._key, digest)
 
     def save(self, path: Path, passphrase: str | None) -> None:
-        keys = self._signer.secret + self.rsa_private.private_bytes(
+        keys = self._key + self.rsa_private.private_bytes(
             serialization.Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
         salt = b""
@@ -94,23 +90,6 @@ def is_locked(path: Path) -> bool:
     return bool(_read(path).salt)
 
 
-def recover(digest: bytes, signature: bytes) -> str:
-    """Return the signer's address. Only the low-s form counts, so nobody can reshape another's signature."""
-    signature = bytes(signature)
-    if (
-        len(signature) != SIGNATURE_BYTES
-        or signature[64] not in (27, 28)
-        or int.from_bytes(signature[32:64], "big") > _CURVE_ORDER // 2
-    ):
-        raise CryptoError("the signature is malformed")
-    recoverable = signature[:64] + bytes([signature[64] - 27])
-    try:
-        key = coincurve.PublicKey.from_signature_and_message(recoverable, bytes(digest), hasher=None)
-    except ValueError:
-        raise CryptoError("the signature matches no key") from None
-    return _address_of(key.format(compressed=False))
-
-
 @lru_cache(maxsize=4096)
 def load_rsa_public(der: bytes) -> rsa.RSAPublicKey:
     """Parse a member's registered key, and refuse any kind but the one that `Identity` makes."""
@@ -123,11 +102,6 @@ def load_rsa_public(der: bytes) -> rsa.RSAPublicKey:
         if numbers.e == _RSA_EXPONENT and numbers.n % 2:
             return key
     raise CryptoError(f"the recipient's key is not RSA-{RSA_BITS} with exponent {_RSA_EXPONENT}")
-
-
-@lru_cache(maxsize=4096)
-def _address_of(point: bytes) -> str:
-    return to_checksum_address(keccak(point[1:])[12:])
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,8 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fairmesh.crypto.errors import CryptoError
 from fairmesh.crypto.hashing import tagged_hash
-from fairmesh.crypto.identity import RSA_BITS, SIGNATURE_BYTES, Identity, load_rsa_public, recover
+from fairmesh.crypto.identity import RSA_BITS, Identity, load_rsa_public
+from fairmesh.signatures import SIGNATURE_BYTES, signer_of
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -124,7 +125,7 @@ class Opener:
             raise CryptoError(f"the onion holds {size} bytes, above the limit of {self._limit}")
         label = _label(self._sender, self._recipient.rsa_public)
         digest = _signed_digest(label, self._context, size, wrapped, salt)
-        if recover(digest, signature).lower() != self._sender:
+        if (signer_of(digest, signature) or "").lower() != self._sender:
             raise CryptoError("the onion is not signed by this sender for this recipient and context")
         self._cipher = _cipher(_unwrap_secret(self._recipient, label, wrapped), digest)
         self._payload = bytearray(size)

@@ -14,14 +14,14 @@ import aiohttp
 from pydantic import Field
 
 from fairmesh.chain.state import MAX_MEMBERS, Ledger, Status
-from fairmesh.crypto.errors import CryptoError
 from fairmesh.crypto.hashing import tagged_hash
-from fairmesh.crypto.identity import Identity, recover
+from fairmesh.crypto.identity import Identity
 from fairmesh.crypto.onion import Opener
 from fairmesh.errors import FairmeshError
 from fairmesh.node.endpoints import peer_origin
 from fairmesh.node.messages import Fetch, Kind, Topic
 from fairmesh.settings import Settings
+from fairmesh.signatures import signer_of
 
 ROUTE = "/peer/fetch"
 HOLD_SECONDS = 5.0  # for which a request waits for its topic to become available
@@ -101,11 +101,7 @@ class Gate:
         if request.sender not in self._ledger.having(Status.CANDIDATE, Status.TRUSTED):
             raise Rejected(403, "the sender is not a member")
         digest = request.digest(self._ledger.domain, self._address)
-        try:
-            signer = recover(digest, bytes.fromhex(request.signature))
-        except CryptoError as error:
-            raise Rejected(401, str(error)) from error
-        if signer != members[request.sender].address:
+        if signer_of(digest, bytes.fromhex(request.signature)) != members[request.sender].address:
             raise Rejected(401, "the request is not signed by its sender for this node")
         if abs(request.time - now) > CLOCK_TOLERANCE:
             raise Rejected(401, f"the two clocks differ by more than {CLOCK_TOLERANCE} seconds")

@@ -4,10 +4,12 @@ import sys
 
 import pytest
 from eth_account import Account
+from eth_keys.constants import SECPK1_N
 
 from fairmesh.crypto.errors import CryptoError
 from fairmesh.crypto.hashing import tagged_hash
-from fairmesh.crypto.identity import _CURVE_ORDER, Identity, is_locked, read_address, recover
+from fairmesh.crypto.identity import Identity, is_locked, read_address
+from fairmesh.signatures import signer_of
 
 DIGEST = tagged_hash("test", b"message")
 
@@ -29,17 +31,17 @@ def test_eip_155_example(me):
     s = 46948507304638947509940763649030358759909902576025900602547168820602576006531
     signature = r.to_bytes(32) + s.to_bytes(32) + b"\x1b"
     assert signer.sign(digest) == signature
-    assert recover(digest, signature) == signer.address == "0x9d8A62f656a8d1615C1294fd71e9CFb3E4855A4F"
+    assert signer_of(digest, signature) == signer.address == "0x9d8A62f656a8d1615C1294fd71e9CFb3E4855A4F"
 
 
 def test_signatures_are_those_of_the_account(me):
     assert me.sign(DIGEST) == Account.unsafe_sign_hash(DIGEST, me.account.key).signature
-    assert recover(DIGEST, me.sign(DIGEST)) == me.address != recover(bytes(32), me.sign(DIGEST))
+    assert signer_of(DIGEST, me.sign(DIGEST)) == me.address != signer_of(bytes(32), me.sign(DIGEST))
 
 
 def test_malformed_signatures_are_refused(me):
     good = me.sign(DIGEST)
-    high_s = good[:32] + (_CURVE_ORDER - int.from_bytes(good[32:64])).to_bytes(32) + bytes([55 - good[64]])
+    high_s = good[:32] + (SECPK1_N - int.from_bytes(good[32:64])).to_bytes(32) + bytes([55 - good[64]])
     for bad in (
         b"",
         good[:64],
@@ -49,8 +51,7 @@ def test_malformed_signatures_are_refused(me):
         bytes(32) + good[32:],
         b"\xff" * 32 + good[32:],
     ):
-        with pytest.raises(CryptoError, match="signature"):
-            recover(DIGEST, bad)
+        assert signer_of(DIGEST, bad) is None
 
 
 def test_hashes_keep_purposes_and_parts_apart():

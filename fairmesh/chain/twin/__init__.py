@@ -6,7 +6,6 @@ It is the simulator's ledger, and it replays a real chain's calls for nodes, `le
 from collections.abc import Callable
 from typing import Any
 
-from eth_utils.address import to_canonical_address
 from eth_utils.crypto import keccak
 
 from fairmesh.chain import calls
@@ -60,8 +59,11 @@ def convene(terms: Terms, domain: bytes, now: int) -> Ledger:
     return ledger
 
 
-def apply(ledger: Ledger, sender: str, call: calls.Call, now: int) -> list[Event]:
-    """Carry out a call and return its events. A refused call raises and leaves the ledger as it was."""
+def apply(ledger: Ledger, sender: str, call: calls.Call, now: int, content: bytes = b"") -> list[Event]:
+    """Carry out a call and return its events. A refused call raises and leaves the ledger as it was.
+
+    `content` is the call's `content_hash`, where that is at hand.
+    """
     require(sender in ledger.ids, "NotMember")
     earlier, ledger.events = ledger.events, []
     try:
@@ -72,8 +74,8 @@ def apply(ledger: Ledger, sender: str, call: calls.Call, now: int) -> list[Event
     expired = isinstance(call, calls.Advance)
     if isinstance(call, calls.Advance) and not (call.step == ledger.step and 0 < ledger.deadline < now):
         return []
-    content = keccak(call.selector() + call.arguments())
-    ledger.transcript = keccak(ledger.transcript + to_canonical_address(sender) + content)
+    content = content or calls.content_hash(call.selector(), call.arguments())
+    ledger.transcript = keccak(ledger.transcript + bytes.fromhex(sender[2:]) + content)
     while phases.is_over(ledger, now, expired=expired):  # a new gathering may have its quorum already
         _CLOSERS[ledger.phase](ledger, now)
         expired = False

@@ -1,11 +1,15 @@
 """The route that other members call."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from typing import Annotated
+from collections.abc import Callable, Coroutine
+from typing import Any
 
-from fastapi import APIRouter, Depends, HTTPException, Response
-from fastapi.responses import StreamingResponse
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from fairmesh.crypto.errors import CryptoError
 from fairmesh.crypto.onion import CHUNK_BYTES, seal, sealed_size
@@ -15,18 +19,60 @@ from fairmesh.node.transport import ROUTE, FetchRequest, Gate, Rejected, time_li
 _ONION = "application/octet-stream"
 
 
-def peer_routes(runner: Runner) -> APIRouter:
-    router, ledger = APIRouter(tags=["peer"]), runner.client.ledger
-    gate = Gate(ledger, runner.identity.address)
+class _BareRoute(APIRoute):
+    """Skips FastAPI's dependency solver, which costs a small model more than its onions do."""
 
-    async def admit(request: FetchRequest) -> AsyncIterator[bytes]:
-        """Lasts until the answer's last byte has gone, so a member that doesn't read blocks only itself."""
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        async def handle(request: Request) -> Response:
+            try:
+                response: Response = self.endpoint(FetchRequest.model_validate_json(await request.body()))
+            except ValidationError as error:
+                raise RequestValidationError(error.errors()) from error
+            except ClientDisconnect as error:
+                raise HTTPException(400, "the request is cut short") from error
+            return response
+
+        return handle
+
+
+class _Answer(Response):
+    """Holds its place at the gate to its last byte, so a member that doesn't read blocks only itself."""
+
+    def __init__(self, runner: Runner, gate: Gate, request: FetchRequest) -> None:
+        self._runner, self._gate, self._request = runner, gate, request
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            with gate.admitted(request) as context:
-                async with asyncio.timeout(time_limit(ledger)):
-                    yield context
+            with self._gate.admitted(self._request) as context:
+                async with asyncio.timeout(time_limit(self._runner.client.ledger)):
+                    await self._send_onion(context, send)
         except Rejected as error:
             raise HTTPException(error.status, str(error)) from error
+
+    async def _send_onion(self, context: bytes, send: Send) -> None:
+        runner, request = self._runner, self._request
+        payload = await runner.serve(request.sender, request.topic)
+        if payload is None:
+            await send({"type": "http.response.start", "status": 204})
+            await send({"type": "http.response.body"})
+            return
+        try:
+            recipient = runner.client.ledger.members[request.sender].rsa_key
+            chunks = seal(payload, runner.identity, recipient, context)
+        except CryptoError as error:
+            raise Rejected(403, str(error)) from error
+        size = sealed_size(sum(part.nbytes for part in payload))
+        runner.bytes_sent += size
+        headers = [(b"content-type", _ONION.encode()), (b"content-length", b"%d" % size)]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        for chunk in chunks if size > CHUNK_BYTES else ():  # a small onion goes in one write
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        await send({"type": "http.response.body", "body": b"".join(chunks)})
+
+
+def peer_routes(runner: Runner) -> APIRouter:
+    router = APIRouter(tags=["peer"], route_class=_BareRoute)
+    gate = Gate(runner.client.ledger, runner.identity.address)
 
     @router.post(
         ROUTE,
@@ -40,24 +86,8 @@ def peer_routes(runner: Runner) -> APIRouter:
             429: {"description": "Too many requests"},
         },
     )
-    async def fetch(request: FetchRequest, context: Annotated[bytes, Depends(admit)]) -> Response:
+    def fetch(request: FetchRequest) -> Response:
         """Probes, benchmark answers, a masked slice or a summed slice, for a member that signs for it."""
-        payload = await runner.serve(request.sender, request.topic)
-        if payload is None:
-            return Response(status_code=204)
-        try:
-            chunks = seal(payload, runner.identity, ledger.members[request.sender].rsa_key, context)
-        except CryptoError as error:
-            raise HTTPException(403, str(error)) from error
-        size = sealed_size(sum(part.nbytes for part in payload))
-        runner.bytes_sent += size
-        if size <= CHUNK_BYTES:  # setting up a stream would cost more than the onion
-            return Response(b"".join(chunks), media_type=_ONION)
-
-        async def stream() -> AsyncIterator[bytes]:
-            for chunk in chunks:
-                yield chunk
-
-        return StreamingResponse(stream(), media_type=_ONION, headers={"Content-Length": str(size)})
+        return _Answer(runner, gate, request)
 
     return router
