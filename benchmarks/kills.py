@@ -63,6 +63,7 @@ class Reaper:
                 continue
             else:
                 peers[victim] = PeerProcess(peers[victim].spec)
+                peers[victim].begin()
             del self.down[victim]
 
 

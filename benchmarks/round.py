@@ -8,7 +8,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ import psutil
 import torch
 from encryption import install_rivals
 from figures import publish, table
-from launches import ROWS, Mark, launched, mark, write_work
+from launches import ROWS, Launch, launched, mark, write_work
 from machine import describe_machine
 
 from fairmesh.lab.experiment import prepare
@@ -28,33 +30,80 @@ MEMBERS = 10
 WARM_UP, MEASURED = 2, 8
 ROUNDS = WARM_UP + MEASURED + 1  # the last round has no next one to overlap with
 IDLE_SECONDS = 10
-PAIRS = 3  # a shared host changes speed by a third within minutes, so the sides take turns
+PAIRS = 3
+
+Figures = dict[str, float]
 
 
-def per_round(first: Mark, last: Mark) -> dict[str, float]:
-    return {
-        "cpu_seconds": (last.cpu.total() - first.cpu.total()) / MEASURED,
-        "wall_seconds": (last.seconds - first.seconds) / MEASURED,
-    }
+class Side:
+    """One network's processes. A shared host changes speed by a third within a minute, so the two sides
+    take turns round by round, and each is suspended while the other runs."""
+
+    def __init__(self, roots: list[psutil.Process], finish_round: Callable[[int], object]) -> None:
+        self.processes = [each for root in roots for each in (root, *root.children(recursive=True))]
+        self._finish_round = finish_round
+        self._seconds = 0.0
+        self.suspend()
+        self._began = self._cpu()
+
+    def suspend(self) -> None:
+        for process in self.processes:
+            process.suspend()
+
+    def resume(self) -> None:
+        for process in self.processes:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+
+    def run_round(self, number: int) -> None:
+        began = time.monotonic()
+        self.resume()
+        self._finish_round(number)
+        self.suspend()
+        self._seconds += time.monotonic() - began
+
+    def per_round(self, leaving_out: Collection[int] = ()) -> Figures:
+        spent = sum(seconds for pid, seconds in (self._cpu() - self._began).items() if pid not in leaving_out)
+        return {"cpu_seconds": spent / MEASURED, "wall_seconds": self._seconds / MEASURED}
+
+    def _cpu(self) -> Counter[int]:
+        return Counter({process.pid: sum(process.cpu_times()[:2]) for process in self.processes})
 
 
-def measure_fairmesh(scratch: Path, work: list[object]) -> dict[str, float]:
-    with launched(scratch / "run", *work, "--peers", MEMBERS, "--rounds", ROUNDS) as launch:
-        opening, first, last = map(launch.mark_after, (1, WARM_UP, WARM_UP + MEASURED))
-        if sum(peer["samples"] for peer in launch.report()["peers"]) != ROWS:
-            sys.exit(f"the members did not train on {ROWS} rows")
-        before = mark(launch.process)
-        time.sleep(IDLE_SECONDS)
-        after = mark(launch.process)
-    spent, idle = last.cpu - first.cpu, after.cpu - before.cpu
-    return {
-        **per_round(first, last),
-        "training_seconds": time_training(scratch),
-        "chain_and_launcher_seconds": (spent.total() - sum(spent[pid] for pid in launch.nodes)) / MEASURED,
-        "seconds_to_serve": launch.seconds_to_serve,
-        "seconds_to_first_round": opening.seconds - launch.began,
-        "idle_percent": 100 * max(idle[pid] for pid in launch.nodes) / (after.seconds - before.seconds),
-    }
+def measure(scratch: Path, work: list[object]) -> tuple[Figures, Figures]:
+    with ExitStack() as stack:
+        processes, rounds = stack.enter_context(flower_running(scratch))
+        next(rounds)
+        flower, training = {"seconds_to_first_round": time.time() - processes[0].create_time()}, []
+        for _ in range(1, WARM_UP):
+            next(rounds)
+        theirs = Side(processes, lambda _: training.append(next(rounds)))
+
+        launch = stack.enter_context(launched(scratch / "run", *work, "--peers", MEMBERS, "--rounds", ROUNDS))
+        opening, _ = map(launch.mark_after, (1, WARM_UP))
+        ours = Side([launch.process], launch.mark_after)
+        stack.callback(ours.resume)
+        for number in range(WARM_UP + 1, WARM_UP + MEASURED + 1):
+            theirs.run_round(number)
+            ours.run_round(number)
+        flower |= theirs.per_round() | {"training_seconds": sum(training) / MEASURED}
+        fairmesh = ours.per_round() | {
+            "chain_and_launcher_seconds": ours.per_round(leaving_out=launch.nodes)["cpu_seconds"],
+            "seconds_to_serve": launch.seconds_to_serve,
+            "seconds_to_first_round": opening.seconds - launch.began,
+        }
+        ours.resume()
+        fairmesh["idle_percent"] = idle_percent(launch)
+    return fairmesh | {"training_seconds": time_training(scratch)}, flower
+
+
+def idle_percent(launch: Launch) -> float:
+    if sum(peer["samples"] for peer in launch.report()["peers"]) != ROWS:
+        sys.exit(f"the members did not train on {ROWS} rows")
+    before = mark(launch.process)
+    time.sleep(IDLE_SECONDS)
+    after = mark(launch.process)
+    return 100 * max((after.cpu - before.cpu)[pid] for pid in launch.nodes) / (after.seconds - before.seconds)
 
 
 def time_training(scratch: Path) -> float:
@@ -67,7 +116,9 @@ def time_training(scratch: Path) -> float:
     return time.process_time() - start
 
 
-def measure_flower(scratch: Path) -> dict[str, float]:
+@contextmanager
+def flower_running(scratch: Path) -> Iterator[tuple[list[psutil.Process], Iterator[float]]]:
+    """Its processes, and the clients' training time as each round ends."""
     rows = np.load(scratch / "rows.npz")
     shards = zip(*(np.split(rows[name][:ROWS], MEMBERS) for name in ("x_train", "y_train")), strict=True)
     for number, (x, y) in enumerate(shards):
@@ -85,27 +136,20 @@ def measure_flower(scratch: Path) -> dict[str, float]:
             stack.callback(lambda: process.poll() is None and process.kill())
             return process
 
-        began, server = time.monotonic(), start("server", MEMBERS, ROUNDS, output=subprocess.PIPE)
+        def rounds() -> Iterator[float]:
+            while (line := server.stdout.readline().split())[1:] == [str(MEMBERS)]:
+                yield float(line[0])
+            sys.exit(f"Flower's round failed:\n{(scratch / 'flower.log').read_text()[-2000:]}")
+
+        server = start("server", MEMBERS, ROUNDS, output=subprocess.PIPE)
         while server.poll() is None and not server.net_connections():
             time.sleep(0.05)
-        for number in range(MEMBERS):
-            start("client", scratch / f"{number}.npz", Path(torch.__file__).parents[1])
-        me, marks, training = psutil.Process(), [], []
-        for _ in range(WARM_UP + MEASURED):
-            line = server.stdout.readline().split()
-            if line[1:] != [str(MEMBERS)]:
-                sys.exit(f"Flower's round failed:\n{(scratch / 'flower.log').read_text()[-2000:]}")
-            marks.append(mark(me))
-            del marks[-1].cpu[me.pid]
-            training.append(float(line[0]))
-    return {
-        **per_round(marks[WARM_UP - 1], marks[-1]),
-        "training_seconds": sum(training[WARM_UP:]) / MEASURED,
-        "seconds_to_first_round": marks[0].seconds - began,
-    }
+        packages = Path(torch.__file__).parents[1]
+        clients = [start("client", scratch / f"{number}.npz", packages) for number in range(MEMBERS)]
+        yield [server, *clients], rounds()
 
 
-def to_markdown(ours: dict[str, float], flower: dict[str, float], ratios: list[float]) -> str:
+def to_markdown(ours: Figures, flower: Figures, ratios: list[float]) -> str:
     titles = {
         "cpu_seconds": "CPU seconds a round, all processes",
         "training_seconds": "of which training",
@@ -133,8 +177,7 @@ def main() -> None:
     pairs = []
     for _ in range(PAIRS):
         with tempfile.TemporaryDirectory() as folder:
-            ours = measure_fairmesh(Path(folder), write_work(options.data, Path(folder)))
-            flower = measure_flower(Path(folder))
+            ours, flower = measure(Path(folder), write_work(options.data, Path(folder)))
         pairs.append((ours["cpu_seconds"] / flower["cpu_seconds"], ours, flower))
     pairs.sort(key=lambda pair: pair[0])
     (ratio, ours, flower), ratios = pairs[PAIRS // 2], [pair[0] for pair in pairs]

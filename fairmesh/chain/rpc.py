@@ -62,6 +62,9 @@ class Receipt:
     contract: str | None
 
 
+_Outcome = tuple[Receipt, bool]  # and whether the transaction succeeded
+
+
 @dataclass(frozen=True, slots=True)
 class Log:
     block: int
@@ -119,10 +122,10 @@ class Rpc:
         """
         intent = (account.address, to, data)
         async with self._locks[account.address]:
-            earlier = self._in_doubt.get(intent)
+            earlier, outcome = self._in_doubt.get(intent), None
             if earlier is None or not await self._has_arrived(earlier):
-                await self._submit(account, to, data, gas)
-            receipt, succeeded = await self._await_receipt(self._in_doubt[intent])
+                outcome = await self._submit(account, to, data, gas)
+            receipt, succeeded = outcome or await self._await_receipt(self._in_doubt[intent])
             reason = b"" if succeeded else await self._revert_data(*intent, receipt.block)
             del self._in_doubt[intent]
         if not succeeded:
@@ -183,7 +186,8 @@ class Rpc:
                 start += span
         return logs, start
 
-    async def _submit(self, account: LocalAccount, to: str | None, data: bytes, gas: int) -> None:
+    async def _submit(self, account: LocalAccount, to: str | None, data: bytes, gas: int) -> _Outcome | None:
+        """Returns the outcome if the chain tells it at once."""
         sender, deadline = account.address, time.monotonic() + MINING_TIMEOUT
         while True:
             # Other chains would queue a nonce that is too high for ever, so only ours gets a remembered one.
@@ -197,13 +201,12 @@ class Rpc:
             repeated = self._in_doubt.get((sender, to, data)) == _hex(signed.hash)
             self._in_doubt[sender, to, data] = _hex(signed.hash)
             try:
-                async with self._turn():
-                    await self._ask(str, "eth_sendRawTransaction", _hex(signed.raw_transaction))
+                return await self._broadcast(sender, nonce, _hex(signed.raw_transaction))
             except ChainUnreachable:
                 raise
             except ChainError as refusal:
                 if ALREADY_SENT.search(str(refusal)) or (repeated and NONCE_TAKEN.search(str(refusal))):
-                    return
+                    return None
                 del self._in_doubt[sender, to, data]
                 if TOO_MUCH_GAS.search(str(refusal)) and terms["gas"] > TRANSACTION_GAS_CAP:
                     gas = TRANSACTION_GAS_CAP
@@ -211,10 +214,15 @@ class Rpc:
                     raise
                 elif not remembered:
                     await asyncio.sleep(POLL_INTERVAL)  # an earlier process's transaction goes first
-            else:
-                if self._local_gas_limit:
-                    self._nonces[sender] = nonce + 1
-                return
+
+    async def _broadcast(self, sender: str, nonce: int, transaction: str) -> _Outcome | None:
+        if self._local_gas_limit:
+            outcome = await self._ask(_outcome, "eth_sendRawTransactionSync", transaction)
+            self._nonces[sender] = nonce + 1
+            return outcome
+        async with self._turn():
+            await self._ask(str, "eth_sendRawTransaction", transaction)
+        return None
 
     async def _terms(self, sender: str, gas: int) -> dict[str, int]:
         if self._local_gas_limit:
@@ -236,7 +244,7 @@ class Rpc:
     async def _has_arrived(self, transaction: str) -> bool:
         return await self._ask(bool, "eth_getTransactionByHash", transaction)
 
-    async def _await_receipt(self, transaction: str) -> tuple[Receipt, bool]:
+    async def _await_receipt(self, transaction: str) -> _Outcome:
         deadline = time.monotonic() + MINING_TIMEOUT
         misses = 0
         while not (outcome := await self._ask(_outcome, "eth_getTransactionReceipt", transaction)):
@@ -336,7 +344,7 @@ def _limits(block: dict[str, Any]) -> tuple[int, int]:
     return _number(block["gasLimit"]), _number(block.get("baseFeePerGas") or "0x0")
 
 
-def _outcome(receipt: dict[str, Any] | None) -> tuple[Receipt, bool] | None:
+def _outcome(receipt: dict[str, Any] | None) -> _Outcome | None:
     if receipt is None:
         return None
     contract = to_checksum_address(receipt["contractAddress"]) if receipt.get("contractAddress") else None

@@ -1,6 +1,7 @@
 """Everything that the ledger knows. Members are referred to by id, their place in `Ledger.members`."""
 
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -183,7 +184,9 @@ class Ledger:
 
     def snapshot(self) -> "Ledger":
         """A copy of the members and the history that another thread can read while calls go on."""
-        members = [replace(member, opinions=dict(member.opinions)) for member in self.members]
+        members = [copy(member) for member in self.members]
+        for member in members:
+            member.opinions = dict(member.opinions)
         return replace(self, members=members, history=list(self.history), answers=dict(self.answers))
 
     def emit(self, name: str, *values: Any) -> None:

@@ -7,7 +7,7 @@ until the seller releases a link of its hash chain: link k yields the keys of th
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha512
 from itertools import pairwise
 from typing import Self
@@ -109,6 +109,7 @@ class SumSpec:
         return [range(start, stop) for start, stop in pairwise(ends)]
 
 
+@lru_cache(maxsize=256)
 def is_usable_key(public_key: bytes) -> bool:
     """False for the points of low order, with which every exchange gives the same known secret."""
     try:

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from fairmesh.chain.client import LedgerClient, deploy
 from fairmesh.chain.local import LocalChain
@@ -38,6 +38,10 @@ class PeerProcess:
         self.process = CONTEXT.Process(target=run_peer, args=(spec, theirs), name=spec.name)
         self.process.start()
         theirs.close()
+
+    def begin(self) -> None:
+        with suppress(OSError):  # `listen` reports a process that has ended
+            self._pipe.send(None)
 
     def listen(self, watcher: Watcher) -> None:
         while "ended" not in self.heard and self._pipe.poll():
@@ -169,6 +173,8 @@ def launched(experiment: Experiment, folder: RunFolder, rpc: str | None) -> Iter
             )
             peers.append(PeerProcess(spec))
             stack.callback(peers[-1].stop)
+        for process in peers:
+            process.begin()
         yield Launch(experiment, folder, task, chain, peers)
 
 

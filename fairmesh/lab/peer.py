@@ -6,7 +6,6 @@ import os
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Literal, NamedTuple
@@ -57,7 +56,8 @@ def to_arrays(rows: Samples | PublicProbes) -> Arrays:
 
 def run_peer(spec: PeerSpec, launcher: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the launcher
-    threading.Thread(target=_exit_with, args=(launcher,), daemon=True).start()
+    _hear(launcher)  # the word to begin; a node that trained at once would slow the others' start
+    threading.Thread(target=_hear, args=(launcher,), daemon=True).start()
     torch.set_num_threads(spec.choices.threads)
     try:
         with exclusive(spec.home.path):
@@ -72,10 +72,12 @@ def run_peer(spec: PeerSpec, launcher: Connection) -> None:
         os._exit(1)  # without waiting for a training thread
 
 
-def _exit_with(launcher: Connection) -> None:
-    with suppress(EOFError, OSError):
+def _hear(launcher: Connection) -> None:
+    """Wait for the launcher's next word, and end if it has gone."""
+    try:
         launcher.recv()
-    os._exit(0)
+    except (EOFError, OSError):
+        os._exit(0)
 
 
 def _tensors(arrays: Arrays) -> list[Any]:

@@ -9,7 +9,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 from torch import Tensor
 
@@ -61,14 +63,13 @@ def shared_sum(round_: Round, sizes: Mapping[int, float]) -> Sum:
 
 def carried_share(round_: Round, sum_: Sum, me: int) -> Tensor:
     """For each band, the multiple of its old value to add, so that the weighted sum holds it exactly once."""
-    held = {member: read_note(round_, member, _Note).held for member in sum_.sellers}
-    shares = torch.zeros(BANDS)
-    for band in range(len(sum_.sellers[me])):
-        ages = {m: min(held[m][band], round_.number - 1) for m, w in sum_.sellers.items() if band < len(w)}
-        newest = max(ages.values())
-        if ages[me] == newest:
-            shares[band] = 1 / sum(sum_.sellers[m][band] for m, age in ages.items() if age == newest)
-    return shares
+    ages, weights = np.full((len(sum_.sellers), BANDS), -1), np.zeros((len(sum_.sellers), BANDS))
+    for row, (member, sold) in enumerate(sum_.sellers.items()):
+        ages[row, : len(sold)], weights[row, : len(sold)] = _claimed(round_, member)[: len(sold)], sold
+    holders = (ages == ages.max(0)) & (ages >= 0)
+    mine = holders[list(sum_.sellers).index(me)]
+    shares = np.divide(1, (weights * holders).sum(0), out=np.zeros(BANDS), where=mine)
+    return torch.from_numpy(shares).float()
 
 
 class _OneSum(Mechanism):
@@ -206,5 +207,10 @@ def _held(turn: Turn) -> Tensor:
 
 def _newest(round_: Round) -> Tensor:
     """For each band, the last round in which a member of this roster bought it."""
-    notes = [read_note(round_, member, _Note).held for member in round_.trades]
-    return torch.tensor([min(max(0, *ages), round_.number - 1) for ages in zip(*notes, strict=True)])
+    return torch.from_numpy(np.max([_claimed(round_, member) for member in round_.trades], 0))
+
+
+def _claimed(round_: Round, member: int) -> NDArray[np.int64]:
+    """For each band, the round in which a member says that it last bought it, within what is possible."""
+    held = np.array(read_note(round_, member, _Note).held, object)  # a note may hold any number
+    return held.clip(0, round_.number - 1).astype(np.int64)

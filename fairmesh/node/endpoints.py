@@ -7,6 +7,7 @@ import socket
 import ssl
 import tempfile
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from cryptography import x509
@@ -63,6 +64,7 @@ def listen(address: str, advertised: str | None = None) -> Listener:
     return Listener(bound, str(URL.build(scheme="https", host=public, port=port)), *_fresh_certificate())
 
 
+@lru_cache(maxsize=1024)
 def peer_origin(registered: bytes, *, plain_allowed: bool) -> URL:
     """A member's registered URL, if it is safe to call. The caller adds the only path that it will use.
 

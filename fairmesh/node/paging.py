@@ -24,9 +24,11 @@ class Pager:
 
     def attach(self, path: Path, tensors: Mapping[str, Tensor]) -> None:
         """`path` is a safetensors file of `tensors`. No other thread may be using one that is new here."""
-        self._stamps[path] = _stamp(path)
         for name, tensor in tensors.items():
-            if tensor.nbytes >= SMALLEST_BYTES and tensor not in self._mappings:
+            if tensor.nbytes < SMALLEST_BYTES:
+                continue
+            self._stamps[path] = _stamp(path)
+            if tensor not in self._mappings:
                 with path.open("rb") as file:
                     mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
                 body = _LENGTH_BYTES + int.from_bytes(mapping[:_LENGTH_BYTES], "little")

@@ -93,7 +93,7 @@ def _own_up(state: State) -> None:
 def _discard(state: State, number: int) -> None:
     state.remember(trained=None, secrets=b"", purchase=b"")
     state.note(offered=0, masked="", acked="", released="", closed=number)
-    state.exchange = None
+    state.exchange = state.secrets = None
 
 
 def _absorb(state: State, ended: Round, secrets: Secrets, trained: Weights) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from fairmesh.chain.calls import Call
 from fairmesh.chain.state import Ledger, Member, Round
+from fairmesh.crypto.masks import Secrets
 from fairmesh.learning.probes.settings import ProbeSettings
 from fairmesh.mechanisms.base import Mechanism
 from fairmesh.mechanisms.turn import Site, Turn
@@ -48,6 +49,7 @@ class State:
     audience: set[int] = field(default_factory=set)  # who has fetched this member's answers
     pending: list[Call] = field(default_factory=list)  # worked out for this step, to be submitted in order
     exchange: Exchange | None = None
+    secrets: tuple[bytes, Secrets] | None = None  # as stored, and with the key exchanges done so far
     watched: Round | None = None  # the last sealed attempt, with or without this member
     silent: set[int] = field(default_factory=set)  # those whom it was last waiting for
     computing: Compute | None = None

@@ -68,7 +68,10 @@ def company(state: State, exchange: Exchange) -> int:
 
 
 def stored_secrets(state: State) -> Secrets | None:
-    return Secrets.from_bytes(state.memory.secrets[_STEP:]) if state.memory.secrets else None
+    stored = state.memory.secrets
+    if not state.secrets or state.secrets[0] != stored:
+        state.secrets = (stored, Secrets.from_bytes(stored[_STEP:])) if stored else None
+    return state.secrets[1] if state.secrets else None
 
 
 def secrets_for(state: State, round_: Round) -> Secrets | None:

@@ -104,7 +104,7 @@ async def test_two_clients_can_share_a_key(url, rpc):
     assert await count_notes(rpc, contract) == 3
 
 
-async def test_the_local_chain_takes_two_requests_to_send_and_one_to_wait(local):
+async def test_the_local_chain_takes_one_request_to_send_and_one_to_wait(local):
     requests = Counter()
 
     def count(method, _, forward):
@@ -117,7 +117,7 @@ async def test_the_local_chain_takes_two_requests_to_send_and_one_to_wait(local)
             requests.clear()
             receipt = await note(rpc, contract)
             await rpc.logs(contract, receipt.block + 1, wait=0.6)
-    assert requests == {"eth_sendRawTransaction": 1, "eth_getTransactionReceipt": 1, "fairmesh_logs": 1}
+    assert requests == {"eth_sendRawTransactionSync": 1, "fairmesh_logs": 1}
 
 
 async def test_logs_span_the_local_chains_pages(local):

@@ -31,7 +31,9 @@ class Market:
         )
         self.weights = [[share] * BANDS for share in shares or [1 / members] * members]
         levels = declare(self.layout.peaks(self.values.abs().amax(0)))
-        self.spec = SumSpec(context, self.layout, levels, self.sellers, frozenset(b.bands for b in self.buyers))
+        self.spec = SumSpec(
+            context, self.layout, levels, self.sellers, frozenset(b.bands for b in self.buyers)
+        )
         self.masked = [
             mask(self.spec, *own) for own in zip(self.secrets, self.values, self.weights, strict=True)
         ]

@@ -121,7 +121,7 @@ def test_a_buyer_learns_nothing_beyond_its_prefix(capture):
     member, length = capture.weakest, capture.spec.layout.band_length
     secrets, bands = capture.secrets[member], capture.round.trades[member].bands
     greedy = list(capture.buyers)
-    greedy[member] = replace(greedy[member], bands=bands + 1)
+    greedy[member] = replace(greedy[member], bands=BANDS)
     with pytest.raises(BadRelease):
         unmask(capture.spec, secrets, greedy, capture.releases, capture.summed)
     with pytest.raises(BrokenSum):  # its own keys, tried on the bands that it didn't buy

@@ -15,6 +15,7 @@ export class Chain {
   #readOnly;
   #deployers;
   #knownSenders = new Map(); // by contract
+  #nonces = new Map(); // the next one, by sender
   #hasDeployment = false;
   #turns = Promise.resolve();
   #headTime;
@@ -41,6 +42,7 @@ export class Chain {
     return this.#inTurn(() => this.#evm.ask(method, ...params));
   }
 
+  /** Answers with the receipt. */
   async send(signed) {
     if (this.#readOnly) throw new Refusal("this chain is a read-only replay and takes no transactions");
     if (typeof signed !== "string" || !signed.startsWith("0x")) throw new Refusal("expected hex", -32602);
@@ -60,7 +62,7 @@ export class Chain {
       });
       this.#journal.append(blockLine({ time, transaction, hash: receipt.blockHash }));
       this.#publish(time, receipt);
-      return hash;
+      return receipt;
     });
   }
 
@@ -72,8 +74,8 @@ export class Chain {
   }
 
   async #admit({ from, to, nonce, gas, input }) {
-    const expected = await this.#evm.ask("eth_getTransactionCount", from, "latest");
-    if (nonce !== expected) throw new Refusal(`nonce too high: expected ${Number(expected)}`);
+    const expected = this.#nonces.get(from) ?? 0;
+    if (Number(nonce) !== expected) throw new Refusal(`nonce too high: expected ${expected}`);
     if (to) return this.#admitCall(from, to);
     if (this.#deployers.size ? !this.#deployers.has(from) : this.#hasDeployment) {
       throw new Refusal(`${from} may not deploy a contract on this chain`);
@@ -108,6 +110,7 @@ export class Chain {
 
   #publish(time, receipt) {
     this.#headTime = time;
+    this.#nonces.set(receipt.from, (this.#nonces.get(receipt.from) ?? 0) + 1);
     this.#hasDeployment ||= !receipt.to;
     if (receipt.contractAddress && receipt.status === "0x1") {
       this.#knownSenders.set(receipt.contractAddress, new Set());

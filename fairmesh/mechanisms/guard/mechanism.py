@@ -5,6 +5,7 @@ roster is sealed, and decides which of the two everyone builds on. So one member
 """
 
 import json
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
 from statistics import median_low
@@ -118,9 +119,8 @@ class GuardedBands(Bands):
         # On a band that the member is behind on, the sum rightly holds several rounds' steps.
         current = prefix & (held == inquiry.kept)
         step = float((summed - values).masked_fill_(self._spread(turn, ~current), 0).norm())
-        efforts = {
-            m: turn.ledger.members[m].samples * _repeats(turn.ledger, m, inquiry.level) for m in round_.trades
-        }
+        repeats = _repeats(turn.ledger, round_.trades, inquiry.level)
+        efforts = {m: turn.ledger.members[m].samples * repeats[m] for m in round_.trades}
         sellers = self.plan(turn.ledger, round_)[0].sellers
         pace = sum(weights[0] * efforts[m] for m, weights in sellers.items() if weights) / efforts[turn.me]
         own_length *= (int(current.sum()) / BANDS) ** 0.5
@@ -161,7 +161,7 @@ class GuardedBands(Bands):
         learner = copy(turn.site.learner)
         extra = 0 if learner.privacy else expected.catch_up(turn.site.rounds)
         level = expected.levels_next(turn.site.rounds) and not learner.privacy
-        epochs = learner.training.epochs * (1 + extra) * _repeats(turn.ledger, turn.me, level)
+        epochs = learner.training.epochs * (1 + extra) * _repeats(turn.ledger, [turn.me], level)[turn.me]
         learner.training = learner.training.model_copy(update={"epochs": epochs})
         ledger = replace(turn.ledger, settled=turn.ledger.settled - expected.owed + extra // 2)
         return super().train(replace(turn, site=replace(turn.site, learner=learner), ledger=ledger))
@@ -171,10 +171,11 @@ def _qualities(round_: Round) -> dict[int, int]:
     return {member: max(1, round_.reputations[member]) for member in round_.trades}
 
 
-def _repeats(ledger: Ledger, member: int, level: bool) -> int:
+def _repeats(ledger: Ledger, members: Iterable[int], level: bool) -> dict[int, int]:
     """For a level sum, a small member goes over its rows until it has taken the median member's steps."""
     typical = median_low(ledger.members[m].samples for m in ledger.trusted)
-    return max(1, min(_MOST_REPEATS, round(typical / ledger.members[member].samples))) if level else 1
+    most = _MOST_REPEATS if level else 1
+    return {m: max(1, min(most, round(typical / ledger.members[m].samples))) for m in members}
 
 
 def _last_grade(turn: Turn) -> tuple[int, Grade]:
