@@ -72,9 +72,10 @@ class Side:
 
 def measure(scratch: Path, work: list[object]) -> tuple[Figures, Figures]:
     with ExitStack() as stack:
+        began = time.monotonic()
         processes, rounds = stack.enter_context(flower_running(scratch))
         next(rounds)
-        flower, training = {"seconds_to_first_round": time.time() - processes[0].create_time()}, []
+        flower, training = {"seconds_to_first_round": time.monotonic() - began}, []
         for _ in range(1, WARM_UP):
             next(rounds)
         theirs = Side(processes, lambda _: training.append(next(rounds)))
@@ -174,6 +175,7 @@ def main() -> None:
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+    install_rivals()
     pairs = []
     for _ in range(PAIRS):
         with tempfile.TemporaryDirectory() as folder:

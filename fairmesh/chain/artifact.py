@@ -10,6 +10,7 @@ from eth_utils.abi import abi_to_signature, get_abi_input_types
 from eth_utils.address import to_checksum_address
 from eth_utils.crypto import keccak
 
+from fairmesh.chain import flat
 from fairmesh.chain.state import Event, Market, Terms
 
 _ARTIFACT = json.loads(files("fairmesh.chain").joinpath("Ledger.json").read_bytes())
@@ -41,9 +42,9 @@ def encode_event(event: Event) -> tuple[tuple[bytes, ...], bytes]:
     return (TOPICS[event.name], *topics), abi.encode(types[indexed:], event.values[indexed:])
 
 
-def decode_data(name: str, data: bytes) -> tuple[Any, ...]:
-    """The values of an event that are not indexed."""
-    return abi.decode(_TYPES[name][_INDEXED[name] :], data)
+def decode_data(name: str, data: bytes) -> list[Any]:
+    """The values that are not indexed, of any event but `Convened`."""
+    return flat.decode(_TYPES[name][_INDEXED[name] :], data)
 
 
 def init_code(terms: Terms) -> bytes:
@@ -53,7 +54,7 @@ def init_code(terms: Terms) -> bytes:
 
 def decode_convened(data: bytes) -> tuple[Terms, int]:
     """The terms and the time of a deployment."""
-    struct, founders, time = decode_data("Convened", data)
+    struct, founders, time = abi.decode(_TYPES["Convened"], data)
     values = dict(zip(_TERMS, struct, strict=True))
     values["market"] = Market(values["market"])
     return Terms(founders=tuple(map(to_checksum_address, founders)), **values), time

@@ -8,8 +8,9 @@ from dataclasses import dataclass, fields
 from typing import Annotated, Any, get_type_hints
 
 from eth_abi import abi
-from eth_utils.address import to_checksum_address
 from eth_utils.crypto import keccak
+
+from fairmesh.chain import flat
 
 Address = Annotated[str, "address"]
 Bytes = Annotated[bytes, "bytes"]
@@ -154,9 +155,7 @@ CALLS = {selector: kind for kind, selector in _SELECTORS.items()}
 
 def decode(selector: bytes, arguments: bytes) -> Call:
     kind = CALLS[selector]
-    types = _TYPES[kind]
-    values = zip(types, abi.decode(types, arguments), strict=True)
-    return kind(*(to_checksum_address(value) if name == "address" else value for name, value in values))
+    return kind(*flat.decode(_TYPES[kind], arguments))
 
 
 def domain(chain_id: int, contract: str, task_hash: bytes) -> bytes:

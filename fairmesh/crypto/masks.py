@@ -211,7 +211,7 @@ def _find(secrets: Secrets, parties: Sequence[Party], role: str) -> int:
 
 
 def _walk_chain(link: bytes, tiers: list[range], sign: int) -> tuple[list[bytes], list[Stream]]:
-    """From the last tier's link down to the anchor: the links by number, and the paywall streams they open."""
+    """From the last tier's link down to the anchor: the links by number, and the streams they open."""
     links, streams = [link], []
     for bands in reversed(tiers):
         both = sha512(b"fairmesh/chain/v1" + links[-1]).digest()

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from eth_abi.exceptions import DecodingError, EncodingError
+from eth_abi.exceptions import EncodingError
 from eth_utils.address import to_checksum_address
 
 from fairmesh.chain import calls, twin
@@ -26,7 +26,6 @@ _DAMAGE = (
     OverflowError,
     TypeError,
     RecursionError,
-    DecodingError,
     EncodingError,
     twin.Refused,
 )

@@ -36,9 +36,11 @@ class DenseGradient:
             error = outputs.softmax(1).scatter_add_(1, targets, self._minus_one.expand(rows, 1)).div_(rows)
         else:
             error = outputs.sub_(targets).mul_(2 / rows)
+        ones = error.new_ones(rows)
         for depth in reversed(range(len(seen))):
             weight_gradient, bias_gradient = self._gradients[depth]
-            torch.mm(error.t(), seen[depth], out=weight_gradient)
-            torch.sum(error, 0, out=bias_gradient)
+            by_unit = error.t()
+            torch.mm(by_unit, seen[depth], out=weight_gradient)
+            torch.mv(by_unit, ones, out=bias_gradient)  # several times faster than `sum`
             if depth:
                 error = error.mm(self._layers[depth][0]).mul_(seen[depth].sign_())
