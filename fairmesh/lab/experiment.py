@@ -21,6 +21,7 @@ from fairmesh.task import Outline, Task
 
 _TEST_SHARE = 0.25
 _PROBE_SHARE = 0.2  # of what is left after the test set, up to the task's count
+_LIVE_ROWS = 1000  # of the probes, on which every member scores itself after every round
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,9 @@ def prepare(scenario: Scenario, outline: Outline, choices: Choices) -> Experimen
             rest, test = hold_out(rest, int(_TEST_SHARE * len(rest)), derive_seed(seed, "test"))
         count = min(outline.probes.count, int(_PROBE_SHARE * len(rest)))
         rest, public = hold_out(rest, count, derive_seed(seed, "probes"))
-        parts = [
-            (shard, public) for shard in split(rest, scenario.peers, scenario.split, scenario.samples, seed)
-        ]
+        live = hold_out(public, _LIVE_ROWS, derive_seed(seed, "live"))[1] if count > _LIVE_ROWS else public
+        shards = split(rest, scenario.peers, scenario.split, scenario.samples, seed)
+        parts = [(shard, live) for shard in shards]
         probes = PublicProbes(public.inputs, public.targets)
     if scenario.probes == PRIVATE_PROBES:
         probes = None

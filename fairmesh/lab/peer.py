@@ -56,13 +56,14 @@ def to_arrays(rows: Samples | PublicProbes) -> Arrays:
 
 def run_peer(spec: PeerSpec, launcher: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the launcher
-    _hear(launcher)  # the word to begin; a node that trained at once would slow the others' start
-    threading.Thread(target=_hear, args=(launcher,), daemon=True).start()
     torch.set_num_threads(spec.choices.threads)
     try:
         with exclusive(spec.home.path):
             start_logging(spec.home.log, spec.name)
-            asyncio.run(_serve(spec, launcher.send))
+            node = _assemble(spec, launcher.send)
+            _hear(launcher)  # the word to begin; a node that trained at once would slow the others' start
+            threading.Thread(target=_hear, args=(launcher,), daemon=True).start()
+            asyncio.run(_serve(node, launcher.send))
     except FairmeshError as error:
         launcher.send(News("failed", str(error)))
     except Exception as error:
@@ -84,12 +85,12 @@ def _tensors(arrays: Arrays) -> list[Any]:
     return [None if array is None else torch.tensor(array) for array in arrays]
 
 
-async def _serve(spec: PeerSpec, tell: Callable[[News], None]) -> None:
+def _assemble(spec: PeerSpec, tell: Callable[[News], None]) -> NodeSpec:
     task = spec.task
     learner = build_learner(task, task.data_schema, spec.choices)
     holdout = Samples(*_tensors(spec.holdout)) if spec.holdout else None
     probes = PublicProbes(*_tensors(spec.probes)) if spec.probes else None
-    node_spec = NodeSpec(
+    return NodeSpec(
         home=spec.home,
         identity=Identity.load(spec.home.identity, None),
         task=task,
@@ -101,7 +102,10 @@ async def _serve(spec: PeerSpec, tell: Callable[[News], None]) -> None:
         core=cheats.core_for(spec.cheat, spec.accomplices),
         announce=lambda text: tell(News("notice", text)),
     )
-    async with running(node_spec) as node:
+
+
+async def _serve(spec: NodeSpec, tell: Callable[[News], None]) -> None:
+    async with running(spec) as node:
         tell(News("serving"))
         await node.finished()
         tell(News("finished"))

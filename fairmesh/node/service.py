@@ -6,10 +6,11 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from fairmesh.chain.chronicle import Chronicle
 from fairmesh.chain.client import LedgerClient
@@ -21,7 +22,7 @@ from fairmesh.learning.export import export_model
 from fairmesh.learning.schema import DataSettings
 from fairmesh.mechanisms.base import Mechanism
 from fairmesh.mechanisms.turn import Site
-from fairmesh.node.api import build_app
+from fairmesh.node.api import build_app, build_shared_app
 from fairmesh.node.api.operator import operator_routes
 from fairmesh.node.api.peer import peer_routes
 from fairmesh.node.assembly import terms_of
@@ -110,11 +111,16 @@ async def running(spec: NodeSpec) -> AsyncIterator[Node]:
         # The operator's routes never leave loopback.
         local = listen(f"127.0.0.1:{spec.operator_port}") if listener.tls else listener
         node = Node(spec, runner, local.url)
-        peers, operator = peer_routes(runner), operator_routes(runner, chronicle, node.token, node.export)
-        served = [(listener, [peers]), (local, [operator])] if listener.tls else [(local, [peers, operator])]
+        peers = peer_routes(runner)
+        operator = partial(operator_routes, runner, chronicle, node.token, node.export)
+        served: list[tuple[Listener, ASGIApp]] = (
+            [(listener, build_app(peers)), (local, build_app(operator()))]
+            if listener.tls
+            else [(local, build_shared_app(peers, operator))]
+        )
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(_serve(where, build_app(*routes))) for where, routes in served]
+                tasks = [group.create_task(_serve(where, app)) for where, app in served]
                 tasks += [group.create_task(runner.run()), group.create_task(log_ledger(runner, chronicle))]
                 yield node
                 for task in tasks:
@@ -123,7 +129,7 @@ async def running(spec: NodeSpec) -> AsyncIterator[Node]:
             raise errors.exceptions[0] from None
 
 
-async def _serve(listener: Listener, app: FastAPI) -> None:
+async def _serve(listener: Listener, app: ASGIApp) -> None:
     config = uvicorn.Config(
         app,
         lifespan="off",

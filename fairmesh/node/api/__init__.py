@@ -1,6 +1,8 @@
 """A node's REST API."""
 
 import json
+from collections.abc import Callable
+from functools import cache
 from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -9,6 +11,8 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+from fairmesh.node.transport import ROUTE
 
 MAX_BODY_BYTES = 2048
 
@@ -30,6 +34,16 @@ class _BodyLimit:
         elif int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             app = JSONResponse({"detail": f"a request may have {MAX_BODY_BYTES} bytes at most"}, 413)
         await app(scope, receive, send)
+
+
+def build_shared_app(peers: APIRouter, operator: Callable[[], APIRouter]) -> ASGIApp:
+    """Both kinds of route on one port. The operator's take long to build, so they wait for their first use."""
+    lean, whole = build_app(peers), cache(lambda: build_app(peers, operator()))
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        await (lean if scope["path"] == ROUTE else whole())(scope, receive, send)
+
+    return app
 
 
 def build_app(*routers: APIRouter) -> FastAPI:
