@@ -25,15 +25,21 @@ def write_atomically(path: Path, content: bytes | memoryview, *, private: bool =
                     os.fchmod(descriptor, 0o644)
                 os.fsync(descriptor)
             Path(draft).replace(path)
-        finally:
+        except BaseException:
             Path(draft).unlink(missing_ok=True)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+            raise
+        sync_folder(path.parent)
     except OSError as error:
         raise FairmeshError(f"can't write {path}: {error.strerror}") from error
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in it durable."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def write_json(path: Path, content: dict[str, Any], *, private: bool = False) -> None:

@@ -21,7 +21,7 @@ from fairmesh.task import Outline, Task
 
 _TEST_SHARE = 0.25
 _PROBE_SHARE = 0.2  # of what is left after the test set, up to the task's count
-_LIVE_ROWS = 1000  # of the probes, on which every member scores itself after every round
+_LIVE_ROWS = 500  # of the probes, on which every member scores itself after every round
 
 
 @dataclass(frozen=True)

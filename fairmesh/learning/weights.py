@@ -29,10 +29,12 @@ class Weights:
     values: Tensor
     buffers: dict[str, Tensor]
 
-    def to_bytes(self) -> bytes:
+    def to_tensors(self) -> dict[str, Tensor]:
         buffers = {_BUFFER + name: detached(buffer) for name, buffer in self.buffers.items()}
-        version = torch.tensor(_VERSION)
-        return safetensors.torch.save({"version": version, "values": self.values.contiguous(), **buffers})
+        return {"version": torch.tensor(_VERSION), "values": self.values.contiguous(), **buffers}
+
+    def to_bytes(self) -> bytes:
+        return safetensors.torch.save(self.to_tensors())
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Weights":

@@ -2,7 +2,6 @@
 
 import json
 import mmap
-from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -22,20 +21,19 @@ class Pager:
         self._mappings = WeakTensorKeyDictionary()
         self._stamps: dict[Path, tuple[int, int]] = {}
 
-    def attach(self, path: Path, tensors: Mapping[str, Tensor]) -> None:
-        """`path` is a safetensors file of `tensors`. No other thread may be using one that is new here."""
-        for name, tensor in tensors.items():
-            if tensor.nbytes < SMALLEST_BYTES:
-                continue
-            self._stamps[path] = _stamp(path)
-            if tensor not in self._mappings:
-                with path.open("rb") as file:
-                    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-                body = _LENGTH_BYTES + int.from_bytes(mapping[:_LENGTH_BYTES], "little")
-                start = body + json.loads(mapping[_LENGTH_BYTES:body])[name]["data_offsets"][0]
-                flat = torch.frombuffer(mapping, dtype=tensor.dtype, count=tensor.numel(), offset=start)
-                tensor.data = flat.view(tensor.shape)
-                self._mappings[tensor] = mapping
+    def attach(self, path: Path, tensor: Tensor) -> None:
+        """`path` holds it as `values`, in safetensors. No other thread may use a tensor that is new here."""
+        if tensor.nbytes < SMALLEST_BYTES:
+            return
+        self._stamps[path] = _stamp(path)
+        if tensor not in self._mappings:
+            with path.open("rb") as file:
+                mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            body = _LENGTH_BYTES + int.from_bytes(mapping[:_LENGTH_BYTES], "little")
+            start = body + json.loads(mapping[_LENGTH_BYTES:body])["values"]["data_offsets"][0]
+            flat = torch.frombuffer(mapping, dtype=tensor.dtype, count=tensor.numel(), offset=start)
+            tensor.data = flat.view(tensor.shape)
+            self._mappings[tensor] = mapping
 
     def check(self) -> None:
         """A change to a file shows through to its tensors, so nothing made from them since can be kept."""

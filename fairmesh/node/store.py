@@ -5,32 +5,40 @@
 
 New values are written first and the manifest is then replaced in one step, so a crash or a full disk
 leaves the last good state. Hashes cover every byte.
+
+A mechanism's large tensor is a value of its own, `mechanism/<name>`, and is the tensor `values` of its file.
+So one that is kept from an earlier round, or was a model's values, is not written again.
 """
 
 import hashlib
 import json
 import os
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import torch
 from safetensors import SafetensorError
+from torch import Tensor
 
 from fairmesh.errors import FairmeshError
-from fairmesh.files import write_atomically
+from fairmesh.files import sync_folder, write_atomically
 from fairmesh.learning.learner import Weights
 from fairmesh.node.manifest import MANIFEST, Manifest, read_manifest, read_value
 from fairmesh.node.memory import Memory
 from fairmesh.node.paging import Pager
 
+LARGE_BYTES = 1 << 18
+_LARGE = "mechanism/"
 _READERS: dict[str, Callable[[bytes], Any]] = {
+    **{field.name: bytes for field in fields(Memory) if field.name != "facts"},
     **dict.fromkeys(("standalone", "model", "personal", "trained"), Weights.from_bytes),
     "mechanism": safetensors.torch.load,
+    _LARGE: lambda content: safetensors.torch.load(content)["values"],
 }
-_VALUES = [field.name for field in fields(Memory) if field.name != "facts"]
+
+_Value = bytes | Weights | Tensor | dict[str, Tensor]
 
 
 class Store:
@@ -39,7 +47,7 @@ class Store:
         self._folder = folder
         self._owner = owner
         self._pager = pager
-        self._written: dict[str, tuple[object, str]] = {}
+        self._written: list[tuple[_Value, str]] = []  # and each one's hash
 
     def load(self) -> Memory:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -47,27 +55,26 @@ class Store:
         if manifest is None:
             return Memory()
         values = {name: self._read(name, digest) for name, digest in manifest.values.items()}
-        self._written = {name: (value, manifest.values[name]) for name, value in values.items()}
-        return Memory(manifest.facts, **values)
+        self._written = [(value, manifest.values[name]) for name, value in values.items()]
+        large = {name.removeprefix(_LARGE): values.pop(name) for name in manifest.values if "/" in name}
+        return Memory(manifest.facts, **values | {"mechanism": values.get("mechanism", {}) | large})
 
     def save(self, memory: Memory) -> None:
         if self._pager:
             self._pager.check()
-        written = {}
-        for name in _VALUES:
-            value = getattr(memory, name)
-            if name in self._written and self._written[name][0] is value:
-                written[name] = self._written[name]
-            elif value:
+        values, known, digests = _values_of(memory), list(self._written), {}
+        for name, value in values.items():
+            digests[name] = next((digest for held, digest in known if _holds(held, value)), "")
+            if not digests[name]:
                 self.release_pages()
-                written[name] = (value, self._write(value))
-                self._page_out(*written[name])
-        values = {name: digest for name, (_, digest) in written.items()}
-        manifest = Manifest(owner=self._owner, facts=memory.facts, values=values)
+                digests[name] = self._write(value)
+                known.append((value, digests[name]))
+                self._page_out(*known[-1])
+        manifest = Manifest(owner=self._owner, facts=memory.facts, values=digests)
         write_atomically(self._folder / MANIFEST, json.dumps(manifest.sealed()).encode(), private=True)
-        self._written = written
+        self._written = [(value, digests[name]) for name, value in values.items()]
         for path in self._folder.iterdir():
-            if path.name != MANIFEST and path.name not in values.values():
+            if path.name != MANIFEST and path.name not in digests.values():
                 path.unlink()
         self.release_pages()
 
@@ -76,49 +83,58 @@ class Store:
             self._pager.release()
 
     def _read(self, name: str, digest: str) -> Any:
-        if name not in _VALUES:
+        reader = _READERS.get(_LARGE if name.startswith(_LARGE) else name)
+        if reader is None:
             raise FairmeshError(f"{self._folder / MANIFEST} is damaged: it names the unknown value {name!r}")
         try:
-            value = _READERS.get(name, bytes)(read_value(self._folder, digest))
-        except SafetensorError as error:
+            value = reader(read_value(self._folder, digest))
+        except (SafetensorError, KeyError) as error:
             raise FairmeshError(f"{self._folder / digest} is damaged: {error}") from error
         self._page_out(value, digest)
         return value
 
-    def _page_out(self, value: object, digest: str) -> None:
-        tensors = {"values": value.values} if isinstance(value, Weights) else value
-        if self._pager and isinstance(tensors, dict):
-            self._pager.attach(self._folder / digest, tensors)
+    def _page_out(self, value: _Value, digest: str) -> None:
+        tensor = value.values if isinstance(value, Weights) else value
+        if self._pager and isinstance(tensor, Tensor):
+            self._pager.attach(self._folder / digest, tensor)
 
-    def _write(self, value: bytes | Weights | dict[str, torch.Tensor]) -> str:
+    def _write(self, value: _Value) -> str:
         """Returns the hash. Tensors go straight to the file, since their bytes would be two more copies."""
         if isinstance(value, bytes):
             digest = hashlib.sha256(value).hexdigest()
             write_atomically(self._folder / digest, value, private=True)
             return digest
         if isinstance(value, Weights):
-            hollow = replace(value, values=torch.empty(0)).to_bytes()
-            value = safetensors.torch.load(hollow) | {"values": value.values.contiguous()}
+            tensors = value.to_tensors()
+        elif isinstance(value, Tensor):
+            tensors = {"values": value}
+        else:  # safetensors refuses two names for the same memory
+            tensors = {name: tensor.clone() for name, tensor in value.items()}
         draft = self._folder / ".draft"
         try:
-            safetensors.torch.save_file(_apart(value), draft)
+            safetensors.torch.save_file(tensors, draft)
             draft.chmod(0o600)
             with draft.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
                 os.fsync(file.fileno())
             draft.replace(self._folder / digest)
-            folder = os.open(self._folder, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            sync_folder(self._folder)
         except (OSError, SafetensorError) as error:
             cause = getattr(error, "strerror", error)
             raise FairmeshError(f"can't write to {self._folder}: {cause}") from error
         return digest
 
 
-def _apart(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """safetensors refuses two names for the same memory."""
-    holders = {tensor.untyped_storage().data_ptr(): name for name, tensor in tensors.items()}
-    return {name: tensor if name in holders.values() else tensor.clone() for name, tensor in tensors.items()}
+def _values_of(memory: Memory) -> dict[str, _Value]:
+    values = {name: getattr(memory, name) for name in _READERS if name != _LARGE}
+    large = {name: tensor for name, tensor in memory.mechanism.items() if tensor.nbytes >= LARGE_BYTES}
+    values["mechanism"] = {name: tensor for name, tensor in memory.mechanism.items() if name not in large}
+    filled = {name: value for name, value in values.items() if value}
+    return filled | {_LARGE + name: tensor for name, tensor in large.items()}
+
+
+def _holds(written: _Value, value: _Value) -> bool:
+    """Whether the file of one value serves for another. Stored values never change in place."""
+    if isinstance(written, dict) and isinstance(value, dict):
+        return written.keys() == value.keys() and all(written[name] is value[name] for name in value)
+    return written is value or (isinstance(written, Weights) and written.values is value)

@@ -67,6 +67,7 @@ def test_nothing_is_saved_after_a_file_in_use_was_altered(tmp_path):
 @pytest.mark.parametrize("mechanism", ["bands", "fedavg", "fppdl", "fedsac"])
 def test_paging_changes_no_model(tmp_path, monkeypatch, mechanism):
     monkeypatch.setattr(paging, "SMALLEST_BYTES", 1)
+    monkeypatch.setattr("fairmesh.node.store.LARGE_BYTES", 100)
     options = {"rounds": 3, "split": "pow", "choices": {"allow": "sum-per-buyer"}}
     plain, paged = (small_network(task={"mechanism": {"name": mechanism}}, **options) for _ in range(2))
     stores = [opened(tmp_path / str(member))[0] for member in range(len(paged.cores))]

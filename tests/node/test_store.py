@@ -12,7 +12,7 @@ from fairmesh.learning.weights import Weights
 from fairmesh.node.facts import Facts
 from fairmesh.node.manifest import Manifest
 from fairmesh.node.memory import Memory
-from fairmesh.node.store import Store
+from fairmesh.node.store import LARGE_BYTES, Store
 
 MEMORY = Memory(
     Facts(offered=3),
@@ -40,6 +40,18 @@ def test_memory_comes_back_whole_and_only_its_owner_can_read_it(store, tmp_path)
     assert loaded.model.to_bytes() == MEMORY.model.to_bytes()
     assert loaded.mechanism["held"].tolist() == [0, 1, 2]
     assert not any(path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO) for path in tmp_path.rglob("*"))
+
+
+def test_a_tensor_that_is_kept_is_not_written_again_and_comes_back_under_each_name(store, tmp_path):
+    old, new = (Weights(torch.full((LARGE_BYTES // 4,), value), {}) for value in (1.0, 2.0))
+    store.save(Memory(model=old))
+    [first] = {path for path in (tmp_path / "state").iterdir() if path.stat().st_size > LARGE_BYTES}
+    inode = first.stat().st_ino
+    store.save(Memory(model=new, mechanism={"before": old.values, "now": new.values, "n": torch.tensor(3)}))
+    assert sum(path.stat().st_size > LARGE_BYTES for path in (tmp_path / "state").iterdir()) == 2
+    assert first.stat().st_ino == inode
+    means = {name: float(tensor.float().mean()) for name, tensor in reopened(tmp_path).mechanism.items()}
+    assert means == {"before": 1, "now": 2, "n": 3}
 
 
 def test_spent_secrets_leave_the_disk(store, tmp_path):
