@@ -5,11 +5,9 @@ from collections import Counter
 from functools import lru_cache
 from unittest.mock import patch
 
-from fairmesh.chain import twin
+from fairmesh.chain import calls, twin
 from fairmesh.chain.calls import Call
 from fairmesh.chain.twin import phases
-from fairmesh.crypto.masks import Secrets
-from fairmesh.node import suspects
 
 from .cast import Setting
 from .guarantees import Broken
@@ -19,8 +17,7 @@ from .world import World
 __all__ = ["Broken", "Setting", "Weather", "World", "explore"]
 
 # Every member replays every call, and encoding and hashing them would be a third of a schedule's time.
-_arguments, _keccak, _address = map(lru_cache(1024), (Call.arguments, twin.keccak, twin.to_canonical_address))
-_secrets, _is_usable = map(lru_cache(64), (Secrets.from_bytes, suspects.is_usable_key))
+_arguments, _keccak = map(lru_cache(1024), (Call.arguments, twin.keccak))
 
 
 def explore(seed: int) -> Counter[str]:
@@ -30,9 +27,8 @@ def explore(seed: int) -> Counter[str]:
     with (
         patch("os.urandom", random.Random(f"keys {seed}").randbytes),
         patch.object(Call, "arguments", lambda call: _arguments(call)),
-        patch.multiple(twin, keccak=_keccak, to_canonical_address=_address),
-        patch.object(Secrets, "from_bytes", _secrets),
-        patch.object(suspects, "is_usable_key", _is_usable),
+        patch.object(calls, "keccak", _keccak),
+        patch.object(twin, "keccak", _keccak),
         patch.object(phases, "keccak", _keccak),
     ):
         world = World(setting, Weather.draw(chance, setting))

@@ -58,7 +58,7 @@ class Guarantees:
     def slice_left(self, state: State) -> None:
         """A summed slice counts too, as it holds its owner's words."""
         assert state.exchange and state.exchange.masked
-        made, sealed = self._encryptions[id(state.exchange.masked[0])], state.exchange.round
+        made, sealed = self._encryptions[id(state.exchange.masked[0].read())], state.exchange.round
         plaintext = made.values.tobytes() + sealed.levels + bytes(sealed.trades)
         for key in made.keys:
             same = self._plaintexts.setdefault((state.me, key), plaintext) == plaintext

@@ -1,9 +1,7 @@
 """Faults planted in the product, to show that the explorer would notice them."""
 
-import hashlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -52,10 +50,6 @@ def _keep_the_update_of_a_void_round(state: State, number: int) -> None:
         state.remember(trained=trained)
 
 
-def _blind_hash(step: bytes) -> SimpleNamespace:
-    return SimpleNamespace(update=lambda words: None, hexdigest=hashlib.sha256(step).hexdigest)
-
-
 def _skip_the_round(state: State, ended: Round, *_: object) -> None:
     _discard(state, ended.number)
 
@@ -65,7 +59,7 @@ PLANTS = {
         lambda: patch.object(masks.Secrets, "last_link", lambda *_: bytes(32)), "two plaintexts"
     ),
     "A restarted node masks again unchecked": Plant(
-        lambda: patch.object(trading, "hashlib", SimpleNamespace(sha256=_blind_hash)), "two plaintexts"
+        lambda: patch.object(trading, "tagged_hash", lambda _, step, *values: step), "two plaintexts"
     ),
     "A retried round pays a member twice": Plant(
         lambda: patch.dict(twin._CLOSERS, {Phase.RELEASING: _pay_twice_after_a_retry}), "paid exactly once"

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import torch
+import uvloop
 
 from fairmesh.chain.state import Status
 from fairmesh.commands.output import say
@@ -28,7 +29,7 @@ def attend(spec: NodeSpec, operator_port: int, *, keep: bool) -> None:
         await work
 
     with suppress(KeyboardInterrupt, asyncio.CancelledError):
-        asyncio.run(until_stopped())
+        uvloop.run(until_stopped())
 
 
 async def _attend(spec: NodeSpec, keep: bool) -> None:

@@ -15,6 +15,7 @@ from fairmesh.crypto.fixed_point import FULL_SCALE, MAX_LEVEL, explain_refusal, 
 from fairmesh.crypto.hashing import tagged_hash
 from fairmesh.crypto.keystream import Stream, streams_by_band
 from fairmesh.crypto.layout import BANDS, Layout, Words
+from fairmesh.crypto.transfer import Transfer
 
 if TYPE_CHECKING:
     from fairmesh.crypto.kernel import Plan, Streams
@@ -36,6 +37,16 @@ def encrypt(
     layout: Layout,
     levels: bytes,
 ) -> list[Words]:
+    return [transfer.read() for transfer in start_encrypting(values, weights, streams, layout, levels)]
+
+
+def start_encrypting(
+    values: torch.Tensor,
+    weights: Sequence[NDArray[np.float64]],
+    streams: Sequence[Sequence[Stream]],
+    layout: Layout,
+    levels: bytes,
+) -> list[Transfer]:
     from fairmesh.crypto import kernel
 
     device = values.device
@@ -46,9 +57,9 @@ def encrypt(
     for row, fault in zip(values, faults.tolist(), strict=True):
         if fault != kernel.NO_FAULT:
             raise explain_refusal(row, layout, fault)
-    host = torch.empty(words.shape, dtype=words.dtype, pin_memory=words.is_cuda).copy_(words)
-    rows = host.numpy().view(np.uint32)
-    return [row[: len(own) * layout.band_length] for row, own in zip(rows, weights, strict=True)]
+    return [
+        Transfer.start(row[: len(own) * layout.band_length]) for row, own in zip(words, weights, strict=True)
+    ]
 
 
 def decrypt(

@@ -23,6 +23,7 @@ from fairmesh.crypto.errors import BadRelease, CryptoError
 from fairmesh.crypto.hashing import tagged_hash
 from fairmesh.crypto.keystream import Stream
 from fairmesh.crypto.layout import BANDS, Layout, Words
+from fairmesh.crypto.transfer import Transfer
 
 KEY_BYTES = 32
 _SECRETS_VERSION = b"\x01"
@@ -131,6 +132,13 @@ def mask_batch(
     spec: SumSpec, secrets: Sequence[Secrets], values: torch.Tensor, weights: Sequence[Sequence[float]]
 ) -> list[Words]:
     """`mask` for several sellers, each a row of `values`. On a GPU they share one launch."""
+    return [transfer.read() for transfer in start_masking(spec, secrets, values, weights)]
+
+
+def start_masking(
+    spec: SumSpec, secrets: Sequence[Secrets], values: torch.Tensor, weights: Sequence[Sequence[float]]
+) -> list[Transfer]:
+    """`mask_batch`, without waiting for a GPU's words to reach the host."""
     expected = (len(secrets), spec.layout.size)
     if values.shape != expected or values.dtype != torch.float32:
         raise CryptoError(
@@ -145,8 +153,9 @@ def mask_batch(
             raise CryptoError(f"masking needs a finite weight for each of {bands} bands")
         _, paywall = _walk_chain(own.last_link(spec.digest), spec.tiers(spec.sellers[me]), sign=1)
         streams.append(paywall + _pairwise_streams(spec, own, me))
-    encrypt = gpu.encrypt if gpu.is_ready(values.device) else cpu.encrypt
-    return encrypt(values.detach(), factors, streams, spec.layout, spec.levels)
+    if gpu.is_ready(values.device):
+        return gpu.start_encrypting(values.detach(), factors, streams, spec.layout, spec.levels)
+    return list(map(Transfer, cpu.encrypt(values.detach(), factors, streams, spec.layout, spec.levels)))
 
 
 def release_size(buyers: int) -> int:

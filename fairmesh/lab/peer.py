@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+import uvloop
 
 from fairmesh.crypto.identity import Identity
 from fairmesh.errors import FairmeshError
@@ -63,7 +64,7 @@ def run_peer(spec: PeerSpec, launcher: Connection) -> None:
             node = _assemble(spec, launcher.send)
             _hear(launcher)  # the word to begin; a node that trained at once would slow the others' start
             threading.Thread(target=_hear, args=(launcher,), daemon=True).start()
-            asyncio.run(_serve(node, launcher.send))
+            uvloop.run(_serve(node, launcher.send))
     except FairmeshError as error:
         launcher.send(News("failed", str(error)))
     except Exception as error:

@@ -18,6 +18,7 @@ from fairmesh.lab.stalls import require_progress
 from fairmesh.mechanisms.catalog import build_mechanism
 from fairmesh.node import messages
 from fairmesh.node.core import Core
+from fairmesh.node.masking import Masking, mask_together
 from fairmesh.node.memory import Memory
 from fairmesh.node.state import Profile, State
 from fairmesh.task import Task
@@ -77,10 +78,13 @@ class Simulator:
         self._announce = announce
         self._inboxes: list[list[_Mail]] = [[messages.LedgerChanged()] for _ in cores]
         self._fetches: deque[tuple[int, messages.Fetch]] = deque()
+        self._maskings: list[tuple[int, messages.Compute, Masking]] = []
 
     def run(self, observe: Callable[[], None] = lambda: None) -> None:
         while not all(core.done for core in self.cores):
             require_progress(self.chain.ledger)
+            if not any(self._inboxes):
+                self._mask()
             if not any(self._inboxes):
                 self._pass_time()
             transcript = self.chain.ledger.transcript
@@ -101,6 +105,8 @@ class Simulator:
                 self._save(member, memory)
             case messages.Announce(text):
                 self._announce(member, text)
+            case messages.Compute(work=Masking() as job):
+                self._maskings.append((member, action, job))
             case messages.Compute():
                 # Members wait for a cluster side by side, and still hear of the results in the same order.
                 learner = self.cores[member].state.site.learner
@@ -119,6 +125,13 @@ class Simulator:
     def transfer(self, member: int, action: messages.Fetch) -> bytearray | None:
         payload = self.cores[action.peer].serve(member, action.topic)
         return None if payload is None else bytearray().join(payload)
+
+    def _mask(self) -> None:
+        """Left until nobody has anything else to do, so that all members' updates go through together."""
+        waiting, self._maskings = self._maskings, []
+        results = mask_together([job for *_, job in waiting])
+        for (member, action, _), result in zip(waiting, results, strict=True):
+            self._inboxes[member].append(messages.Computed(action, result))
 
     def _deliver(self) -> None:
         for _ in range(len(self._fetches)):

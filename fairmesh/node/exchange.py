@@ -13,6 +13,7 @@ import numpy as np
 from fairmesh.chain.state import Round
 from fairmesh.crypto.layout import Layout, Words
 from fairmesh.crypto.masks import Party, SumSpec
+from fairmesh.crypto.transfer import Transfer
 from fairmesh.mechanisms.turn import Sum
 from fairmesh.node.messages import Payload
 
@@ -25,7 +26,7 @@ class Exchange:
         self.round = round_
         self.sums = sums
         self.roster = list(round_.trades)
-        self.masked: dict[int, Words] | None = None
+        self.masked: dict[int, Transfer] | None = None
         self.spoiled = False  # this member can't add to the attempt any more
         self.added: set[int] = set()  # sellers whose words are in this member's own slices
         self.collected: set[int] = set()  # owners whose summed slices are at hand
@@ -74,7 +75,7 @@ class Exchange:
     def slice_for(self, owner: int) -> Payload | None:
         if self.masked is None or self._forgotten:
             return None
-        return [self.masked[index][w.start : w.stop].data for index, w in self._sent(self._me, owner)]
+        return [self.masked[index].read(w.start, w.stop).data for index, w in self._sent(self._me, owner)]
 
     def forget_masked(self) -> None:
         self.masked, self._forgotten = {}, True

@@ -22,7 +22,7 @@ class Facts(Settings):
     records: tuple[Record, ...] = ()
     standalone_scores: dict[str, float] = Field(default_factory=dict)
     offered: int = 0  # the round to which the present update was offered
-    masked: str = ""  # a hash of the one ciphertext that may leave under the present secrets
+    masked: str = ""  # a hash of the only values that may be masked under the present secrets
     acked: str = ""  # the step of the roster whose sums are held
     released: str = ""  # the step of the one roster that the update may ever join
     closed: int = 0  # the last round that the member took part in and is done with

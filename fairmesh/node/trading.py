@@ -1,16 +1,16 @@
 """A roster member's part once the roster is sealed: mask, add up, collect, acknowledge and release."""
 
-import hashlib
+from collections.abc import Iterator
 
 from fairmesh.chain import calls
 from fairmesh.chain.state import Phase, Round
-from fairmesh.crypto.layout import Words
-from fairmesh.crypto.masks import Secrets, mask, release
+from fairmesh.crypto.hashing import tagged_hash
+from fairmesh.crypto.masks import Secrets, release
 from fairmesh.learning.learner import Weights
 from fairmesh.learning.network import pick_device
 from fairmesh.mechanisms.settings import Sight
-from fairmesh.mechanisms.turn import Turn
 from fairmesh.node.exchange import Exchange
+from fairmesh.node.masking import Masked, Masking, Order
 from fairmesh.node.messages import Payload, Topic
 from fairmesh.node.state import State
 from fairmesh.node.suspects import with_unusable_keys
@@ -88,21 +88,18 @@ def exchange_for(state: State, round_: Round) -> Exchange:
 
 def _mask(state: State, exchange: Exchange, secrets: Secrets, trained: Weights) -> None:
     me = state.me
-    if exchange.spoiled or with_unusable_keys(exchange.round):
+    if exchange.spoiled or state.computing or with_unusable_keys(exchange.round):
         return
+    turn, sold = state.turn(), exchange.sold_by(me)
 
-    def work(turn: Turn) -> tuple[dict[int, Words], str]:
-        masked, digest = {}, hashlib.sha256(exchange.round.step)
-        for index in exchange.sold_by(me):
+    def orders() -> Iterator[Order]:
+        for index in sold:
             sum_ = exchange.sums[index]
             values = state.mechanism.contribute(turn, exchange.round, trained, index, sum_)
-            values = values.to(pick_device(state.choices.device))
-            masked[index] = mask(exchange.spec(index), secrets, values, sum_.sellers[me])
-            digest.update(masked[index].data)
-        return masked, digest.hexdigest()
+            yield Order(exchange.spec(index), secrets, values, sum_.sellers[me])
 
-    def keep(result: tuple[dict[int, Words], str]) -> None:
-        masked, digest = result
+    def keep(results: list[Masked]) -> None:
+        digest = tagged_hash("masked", exchange.round.step, *(result.digest for result in results)).hex()
         if exchange.round is not state.ledger.sealed:
             return
         if not state.memory.facts.masked:
@@ -113,10 +110,10 @@ def _mask(state: State, exchange: Exchange, secrets: Secrets, trained: Weights) 
             exchange.spoiled = True
             state.announce("its update masks differently than before its restart; waiting for fresh keys")
             return
-        exchange.masked = masked
+        exchange.masked = {index: result.words for index, result in zip(sold, results, strict=True)}
         exchange.add(me, b"".join(exchange.slice_for(me) or ()))
 
-    state.consult("masking", work, keep)
+    state.compute("masking", Masking(orders, pick_device(state.choices.device)), keep)
 
 
 def _add_up(state: State, exchange: Exchange) -> None:

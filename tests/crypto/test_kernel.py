@@ -72,6 +72,7 @@ def test_a_batch_and_its_sum_have_the_bits_of_the_cpu(device, monkeypatch):
     market = Market(values, sizes=[1000, 0, 1, 63, 836], sells=[64, 41], buys=[50, 0])
     bought = market.bought_by(0)
     monkeypatch.setattr(gpu, "is_ready", lambda device: True)
+    monkeypatch.setattr("fairmesh.crypto.transfer.PIECE_WORDS", 700)
     batch = mask_batch(market.spec, market.secrets, values.to(device), market.weights)
     assert [words.tobytes() for words in batch] == [words.tobytes() for words in market.masked]
     assert market.bought_by(0, device).cpu().numpy().tobytes() == bought.numpy().tobytes()

@@ -22,16 +22,18 @@ def final_models(experiment):
 
 
 def test_members_that_mask_on_a_gpu_and_on_a_cpu_get_the_same_bits(monkeypatch):
-    launches, encrypt = [], gpu.encrypt
+    launches, start = [], gpu.start_encrypting
     gpu.is_ready(torch.device("cuda"))
-    monkeypatch.setattr(gpu, "encrypt", lambda *arguments: launches.append(1) or encrypt(*arguments))
+    monkeypatch.setattr(
+        gpu, "start_encrypting", lambda *given: launches.append(len(given[0])) or start(*given)
+    )
     plain = small_experiment(choices={"device": "cpu"})
     peers = [
         replace(peer, choices=peer.choices.model_copy(update={"device": device}))
         for peer, device in zip(plain.peers, ["cuda", "cpu", "auto", "cpu"], strict=True)
     ]
     assert torch.equal(final_models(replace(plain, peers=tuple(peers))), final_models(plain))
-    assert len(launches) == 2 * 2
+    assert launches == [2, 2]  # each round, both GPU members share one
 
 
 @pytest.mark.parametrize("name", [*MECHANISMS, *PRESETS])

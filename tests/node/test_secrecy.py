@@ -103,7 +103,7 @@ def test_a_slice_stays_hidden_after_its_seller_has_released(capture):
     from fairmesh.crypto.keystream import add_streams
     from fairmesh.crypto.masks import _walk_chain
 
-    words = capture.members[1].exchange.masked[0].copy()
+    words = capture.members[1].exchange.masked[0].read().copy()
     tiers = capture.spec.tiers(capture.spec.sellers[1])
     _, paywall = _walk_chain(capture.secrets[1].last_link(capture.spec.digest), tiers, sign=-1)
     add_streams(words, paywall, capture.spec.layout.band_length)

@@ -37,7 +37,7 @@ class _BodyLimit:
 
 
 def build_shared_app(peers: APIRouter, operator: Callable[[], APIRouter]) -> ASGIApp:
-    """Both kinds of route on one port. The operator's take long to build, so they wait for their first use."""
+    """Both kinds of route on one port. The operator's are slow to build, so that waits for their use."""
     lean, whole = build_app(peers), cache(lambda: build_app(peers, operator()))
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
