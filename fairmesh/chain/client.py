@@ -27,6 +27,14 @@ async def deploy(rpc: Rpc, account: LocalAccount, terms: Terms) -> str:
         code = artifact.init_code(terms)
     except EncodingError as error:
         raise twin.Refused("BadTerms") from error
+    members, allowed = len(terms.founders), await rpc.block_gas_limit()
+    # The limits leave a margin. Without it, they are about what these calls use.
+    needed = max(gas_limit(kind, 0, members, terms) for kind in (calls.Ready, calls.Tally)) * 7 // 10
+    if needed > allowed and members <= MAX_MEMBERS:
+        raise FairmeshError(
+            f"with {members} members, this task needs about {needed:,} gas in one transaction, "
+            f"and the chain's blocks hold {allowed:,}"
+        )
     gas = 500_000 + 225 * len(artifact.RUNTIME) + 60_000 * len(terms.founders)
     try:
         receipt = await rpc.send(account, None, code, gas)

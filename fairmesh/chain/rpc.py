@@ -100,7 +100,7 @@ class Rpc:
             if client.startswith("Ganache"):
                 self._turn = _host_wide_turn
             if client == LOCAL_CHAIN:
-                self._local_gas_limit, _ = await self._ask(_limits, "eth_getBlockByNumber", "latest", False)
+                self._local_gas_limit = await self.block_gas_limit()
         except BaseException:
             await self._session.close()
             raise
@@ -114,6 +114,9 @@ class Rpc:
 
     async def code(self, address: str) -> bytes:
         return await self._ask(_bytes, "eth_getCode", address, "latest")
+
+    async def block_gas_limit(self) -> int:
+        return (await self._ask(_limits, "eth_getBlockByNumber", "latest", False))[0]
 
     async def send(self, account: LocalAccount, to: str | None, data: bytes, gas: int) -> Receipt:
         """Wait until the transaction is mined; `to=None` deploys.

@@ -1,7 +1,9 @@
-"""Backpropagation through a stack of dense ReLU layers, written out.
+"""A stack of dense ReLU layers and its backpropagation, written out.
 
 For models as small as the built-in ones, autograd's bookkeeping takes longer than the arithmetic.
 """
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -14,14 +16,30 @@ def is_dense(module: nn.Module) -> bool:
     return isinstance(next(module.children()), nn.Flatten)
 
 
+def dense_forward(network: Network, values: Tensor) -> Callable[[Tensor], Tensor]:
+    """What the module would compute with these values, without copying them into it."""
+    *hidden, last = _layers(network, network.unflatten(values.to(network.device)))
+
+    def forward(inputs: Tensor) -> Tensor:
+        seen = inputs.flatten(1).float()
+        for weight, bias in hidden:
+            seen = nn.functional.linear(seen, weight, bias).relu_()
+        return nn.functional.linear(seen, *last)
+
+    return forward
+
+
+def _layers(network: Network, tensors: dict[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
+    names = [name for name, layer in network.module.named_children() if isinstance(layer, nn.Linear)]
+    return [(tensors[f"{name}.weight"], tensors[f"{name}.bias"]) for name in names]
+
+
 class DenseGradient:
     """Does what `Network.backpropagate` does, for the default losses."""
 
     def __init__(self, network: Network, gradients: dict[str, Tensor]) -> None:
         self._network = network
-        names = [name for name, layer in network.module.named_children() if isinstance(layer, nn.Linear)]
-        self._layers = [(network.views[f"{name}.weight"], network.views[f"{name}.bias"]) for name in names]
-        self._gradients = [(gradients[f"{name}.weight"], gradients[f"{name}.bias"]) for name in names]
+        self._layers, self._gradients = _layers(network, network.views), _layers(network, gradients)
         self._minus_one = torch.tensor([[-1.0]], device=network.device)
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> None:

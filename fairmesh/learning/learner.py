@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fairmesh.errors import FairmeshError
 from fairmesh.learning import metrics
-from fairmesh.learning.dense import DenseGradient, is_dense
+from fairmesh.learning.dense import DenseGradient, dense_forward, is_dense
 from fairmesh.learning.models import build_model
 from fairmesh.learning.network import Network
 from fairmesh.learning.optimizers import OPTIMIZERS, Step
@@ -130,9 +130,13 @@ class Learner:
 
     def outputs(self, weights: Weights, inputs: Tensor) -> Tensor:
         """A row of logits for each input or, for regression, one standardised value."""
-        with self._network.session(0, "the model failed"):
-            self._network.load(weights)
-            return self._network.outputs(inputs)
+        network = self._network
+        with network.session(0, "the model failed"):
+            if self._dense:
+                network.require_fit(weights)
+                return network.outputs(inputs, dense_forward(network, weights.values))
+            network.load(weights)
+            return network.outputs(inputs)
 
     def loss(self, weights: Weights, samples: Samples) -> float:
         """The mean loss; infinite for a model that has diverged."""

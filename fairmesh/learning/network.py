@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -87,12 +87,15 @@ class Network:
         parts = zip(self.tensors, flat.split(self.sizes), strict=True)
         return {name: part.view(shape) for (name, shape), part in parts}
 
-    def load(self, weights: Weights) -> None:
+    def require_fit(self, weights: Weights) -> None:
         buffers = dict(self.module.named_buffers())
         if weights.values.shape != self.values.shape or _shapes(weights.buffers) != _shapes(buffers):
             raise FairmeshError("these weights belong to another model")
+
+    def load(self, weights: Weights) -> None:
+        self.require_fit(weights)
         self.values.copy_(weights.values.detach())
-        for name, buffer in buffers.items():
+        for name, buffer in self.module.named_buffers():
             buffer.copy_(weights.buffers[name])
         self.refresh()
 
@@ -136,15 +139,16 @@ class Network:
         return loss.sum()
 
     @torch.no_grad()
-    def outputs(self, inputs: Tensor) -> Tensor:
-        self.module.eval()
+    def outputs(self, inputs: Tensor, forward: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """`forward` stands in for the module."""
+        forward = forward or self.module.eval()
         result = torch.empty(len(inputs), self.schema.outputs)
         # Wide batches suit small models; a large one's activations would fill the memory.
         small = sum(part.numel() for part in self.module.parameters()) < 1_000_000
         size = 256 if small else 32
         for start in range(0, len(inputs), size):
             batch = inputs[start : start + size].clone()
-            result[start : start + size] = self.check(self.module(self.prepare(batch)), len(batch))
+            result[start : start + size] = self.check(forward(self.prepare(batch)), len(batch))
         return result
 
     @torch.no_grad()

@@ -93,6 +93,7 @@ class _OneSum(Mechanism):
         return torch.addcmul(trained.values - turn.model.values, carried, self._carried(turn), out=carried)
 
     def _spread(self, turn: Turn, per_band: Tensor) -> Tensor:
+        """Give each of the model's coordinates its band's entry."""
         return turn.site.layout.spread(per_band)
 
     def _carried(self, turn: Turn) -> Tensor:

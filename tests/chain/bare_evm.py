@@ -34,6 +34,9 @@ class BareEvm:
         self.written = {}  # logs by contract
         self.head = self.gas_used = self.gas_offered = 0
 
+    async def block_gas_limit(self):
+        return 2**40
+
     async def code(self, address):
         return _bytes(self._ask("eth_getCode", address, "latest"))
 

@@ -9,7 +9,7 @@ from fairmesh.chain import artifact, calls
 from fairmesh.chain.client import LedgerClient, LedgerMismatch, deploy, event_fields
 from fairmesh.chain.replay import sign, split_calls
 from fairmesh.chain.rpc import Reverted, Rpc
-from fairmesh.chain.state import Event, Phase
+from fairmesh.chain.state import Event, Market, Phase
 from fairmesh.chain.twin import Refused
 from fairmesh.errors import FairmeshError
 from tests.chain.bare_evm import bare_evm
@@ -54,6 +54,13 @@ SPOILED_SIGNATURES = {
     "long": lambda signature: signature + b"\0",
     "empty": lambda _: b"",
 }
+
+
+async def test_a_task_that_outgrows_the_chains_blocks_is_refused_before_it_is_deployed(chain):
+    async with Rpc(chain.url) as rpc:
+        with pytest.raises(FairmeshError, match=r"256 members.*blocks hold 100,000,000"):
+            await deploy(rpc, account(0), terms(256, market=Market.PAIRWISE, tensors=300))
+        await LedgerClient.open(rpc, await deploy(rpc, account(0), terms(256, tensors=300)))
 
 
 async def test_a_task_runs_on_the_local_chain_and_a_late_reader_sees_every_state(chain):

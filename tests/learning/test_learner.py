@@ -83,6 +83,8 @@ def test_written_out_backpropagation_matches_autograd(schema):
     trained = [one.train(one.initial, rows(70, schema), progress=0, seed=1).values for one in (fast, plain)]
     torch.testing.assert_close(*trained)
     assert not torch.allclose(trained[0], fast.initial.values, atol=1e-3)
+    weights, inputs = Weights(trained[0], {}), rows(300, schema).inputs
+    assert torch.equal(fast.outputs(weights, inputs), plain.outputs(weights, inputs))
 
 
 @pytest.mark.parametrize(
