@@ -185,6 +185,14 @@ async def test_an_unfunded_account_is_named(priced):
             await deploy_notes(rpc, STRANGER)
 
 
+async def insist(*arguments):
+    """As a node does. Ganache can lose sight of a transaction while it mines a block."""
+    try:
+        await note(*arguments)
+    except ChainUnreachable:
+        await note(*arguments)
+
+
 async def test_two_second_blocks_and_an_earlier_process_s_pending_transaction():
     with ganache([ALICE.address, BOB.address], block_time=2) as upstream, besu_like(upstream) as url:
         async with Rpc(url) as rpc:
@@ -192,7 +200,7 @@ async def test_two_second_blocks_and_an_earlier_process_s_pending_transaction():
             fields = {"chainId": rpc.chain_id, "nonce": 1, "to": contract, "gas": GAS, "gasPrice": 10**10}
             pending = ALICE.sign_transaction({**fields, "data": calldata("note", "bytes", b"earlier")})
             ask(url, "eth_sendRawTransaction", pending.raw_transaction.to_0x_hex())
-            await asyncio.gather(note(rpc, contract, b"later"), note(rpc, contract, b"other", BOB))
+            await asyncio.gather(insist(rpc, contract, b"later"), insist(rpc, contract, b"other", BOB))
             texts = [log.data[64:].rstrip(b"\0") for log in (await rpc.logs(contract, 0))[0]]
     assert sorted(texts) == [b"earlier", b"later", b"other"]
     assert texts.index(b"earlier") < texts.index(b"later")
