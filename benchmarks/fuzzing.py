@@ -67,9 +67,8 @@ def _fuzz_api() -> int:
     from swarm import Quiet, require, swarm
 
     from fairmesh.files import read_versioned
-    from fairmesh.lab.processes import warmed_up
 
-    with warmed_up(), swarm(4, 2) as run:
+    with swarm(4, 2) as run:
         run.launch.train(Quiet(), with_baselines=False)
         node = read_versioned(run.folder.network)["peers"][0]
         checks = "not_a_server_error,response_schema_conformance,content_type_conformance,ignored_auth"

@@ -20,7 +20,6 @@ from fairmesh.chain.state import Ledger, Phase, majority
 from fairmesh.errors import FairmeshError
 from fairmesh.lab.history import replay_folder
 from fairmesh.lab.launcher import PeerProcess
-from fairmesh.lab.processes import warmed_up
 
 MEMBERS, KILLS, ROUNDS = 10, 100, 36
 CHAIN = -1
@@ -62,7 +61,7 @@ class Reaper:
             elif CHAIN in self.down:
                 continue
             else:
-                peers[victim] = PeerProcess(peers[victim].spec)
+                peers[victim] = PeerProcess(peers[victim].spec, self._run.nursery)
                 peers[victim].begin()
             del self.down[victim]
 
@@ -139,6 +138,5 @@ def whole_launch() -> list[str]:
 
 
 def measure() -> str:
-    with warmed_up():
-        rows = [random_kills(), four_lost()]
+    rows = [random_kills(), four_lost()]
     return table(["Fault", "Rounds", "Result"], [*rows, whole_launch()])

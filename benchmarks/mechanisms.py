@@ -173,13 +173,13 @@ def kang(_: str) -> str:
 
 def launches(_: str) -> str:
     quiet = SimpleNamespace(update=lambda ledger: None, say=lambda text: None)
-    with warmed_up(), tempfile.TemporaryDirectory() as scratch:
+    with warmed_up() as nursery, tempfile.TemporaryDirectory() as scratch:
         for name in NAMES:
             outline = Outline.model_validate(
                 {"rounds": 2, "mechanism": {"name": name}, "model": {"hidden": [24]}}
             )
             experiment = prepare(Scenario(peers=4, samples=800), outline, Choices(device="cpu"))
-            with launched(experiment, RunFolder(Path(scratch, name)), None) as network:
+            with launched(experiment, RunFolder(Path(scratch, name)), None, nursery) as network:
                 network.train(quiet, with_baselines=False)
             result = audit(Path(scratch, name))
             print(name, result, flush=True)

@@ -8,7 +8,7 @@ import argparse
 import os
 import re
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from launches import launched
 from machine import describe_machine
 
 from fairmesh.lab.experiment import prepare
-from fairmesh.lab.processes import CONTEXT, warmed_up
+from fairmesh.lab.processes import Nursery, warmed_up
 from fairmesh.lab.scenario import Scenario
 from fairmesh.node.choices import Choices
 from fairmesh.task import read_outline
@@ -32,8 +32,8 @@ def peak_of(pid: int) -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
 
 
-def train_only(scratch: Path) -> tuple[int, int]:
-    """The parameters, and the peak."""
+def train_only(scratch: Path, parent: Connection) -> None:
+    """Sends the parameters, and the peak."""
     scenario = Scenario(peers=3, data=(str(scratch / "rows.npz"),), split="iid")
     experiment = prepare(scenario, read_outline(scratch / "task.toml"), Choices(device="cpu"))
     learner, samples = experiment.learner, experiment.peers[0].samples
@@ -41,17 +41,17 @@ def train_only(scratch: Path) -> tuple[int, int]:
     model = learner.initial
     for seed in range(2):
         model = learner.train(model, samples, progress=0, seed=seed)
-    return len(standalone.values), peak_of(os.getpid())
+    parent.send((len(standalone.values), peak_of(os.getpid())))
 
 
-def measure(scratch: Path, mechanism: str, bands: int, millions: int) -> list[object]:
+def measure(nursery: Nursery, scratch: Path, mechanism: str, bands: int, millions: int) -> list[object]:
     # One batch of easy rows each, so that training is quick and everyone passes the benchmark.
     y = np.arange(130) % 2
     x = (np.random.default_rng(0).normal(size=(len(y), FEATURES)) + 4 * y[:, None]).astype(np.float32)
     np.savez(scratch / "rows.npz", x_train=x[10:], y_train=y[10:], x_test=x[:10], y_test=y[:10])
     (scratch / "task.toml").write_text(TASK.format(round((millions * 1e6) ** 0.5)))
-    with ProcessPoolExecutor(1, CONTEXT) as apart:
-        parameters, training = apart.submit(train_only, scratch).result()
+    _, apart = nursery.start(train_only, scratch)
+    parameters, training = apart.recv()
     work = ["--data", scratch / "rows.npz", "--task", scratch / "task.toml", "--split", "iid", "--peers", 3]
     options = ["--mechanism", mechanism, "--rounds", 3, "--patience", 600, "--device", "cpu"]
     options += ["--sharing", bands / 64] * 3
@@ -79,11 +79,11 @@ def main() -> None:
     parser.add_argument("--largest", type=int, metavar="MILLIONS", help="a trial; the docs stay as they are")
     largest, rows = parser.parse_args().largest, []
     os.environ["OMP_NUM_THREADS"] = "1"
-    with warmed_up():
+    with warmed_up() as nursery:
         for mechanism, bands, millions in CASES:
             if millions <= (largest or millions):
                 with tempfile.TemporaryDirectory() as folder:
-                    rows.append(measure(Path(folder), mechanism, bands, millions))
+                    rows.append(measure(nursery, Path(folder), mechanism, bands, millions))
     header = (
         "Mechanism",
         "Bands bought",

@@ -16,6 +16,7 @@ from fairmesh.lab.audit import audit
 from fairmesh.lab.experiment import prepare
 from fairmesh.lab.folder import RunFolder
 from fairmesh.lab.launcher import Launch, launched
+from fairmesh.lab.processes import Nursery, warmed_up
 from fairmesh.lab.scenario import Scenario
 from fairmesh.node.choices import Choices
 from fairmesh.task import Outline, read_task
@@ -42,20 +43,24 @@ class Swarm:
     folder: RunFolder
     chain: LocalChain
     launch: Launch
+    nursery: Nursery
 
 
 @contextmanager
 def swarm(peers: int, rounds: int) -> Iterator[Swarm]:
-    """Use it inside `warmed_up`. The chain is not the launcher's, so that its death doesn't end the run."""
+    """The chain is not the launcher's, so that its death doesn't end the run."""
     outline = Outline.model_validate({"rounds": rounds, "patience": PATIENCE, "model": {"hidden": [24]}})
     experiment = prepare(Scenario(peers=peers, samples=100 * peers, split="iid"), outline, Choices())
-    with tempfile.TemporaryDirectory() as scratch:
+    with warmed_up() as nursery, tempfile.TemporaryDirectory() as scratch:
         folder, journal = RunFolder(Path(scratch, "run")), Path(scratch, "chain")
         with LocalChain(journal) as first:
             port = int(first.url.rpartition(":")[2])
-        with LocalChain(journal, port=port) as chain, launched(experiment, folder, chain.url) as launch:
+        with (
+            LocalChain(journal, port=port) as chain,
+            launched(experiment, folder, chain.url, nursery) as launch,
+        ):
             try:
-                yield Swarm(folder, chain, launch)
+                yield Swarm(folder, chain, launch, nursery)
             finally:
                 for peer in launch.peers:  # some were started anew, behind the launcher's back
                     peer.stop()

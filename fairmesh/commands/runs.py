@@ -176,16 +176,20 @@ def launch(
     It prints a link to a live dashboard, and writes DIR/report.html. For your own table:
     fairmesh launch --data bank.csv --label y --baselines
     """
+    from fairmesh.lab.keys import keys_ahead
     from fairmesh.lab.processes import importing, warmed_up
 
     request = run.check()
-    with resumable(request.folder), warmed_up():
+    newcomers = 0 if request.folder.facts.exists() else request.scenario.peers
+    with resumable(request.folder), keys_ahead(newcomers) as keys:
         with importing():
             from fairmesh.commands.results import Progress, print_report
             from fairmesh.lab.launcher import launched
 
-        experiment = request.prepare()
-        with launched(experiment, request.folder, rpc) as network:
+        with (
+            warmed_up("fork") as nursery,
+            launched(request.prepare(), request.folder, rpc, nursery, keys) as network,
+        ):
             with Progress() as progress:
                 report = network.train(progress, with_baselines=run.baselines)
             print_report(report, request.folder)

@@ -6,7 +6,7 @@ import unicodedata
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import coincurve
 from cryptography.exceptions import InvalidTag, UnsupportedAlgorithm
@@ -14,13 +14,14 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
-from eth_account import Account
-from eth_account.signers.local import LocalAccount
 
 from fairmesh import signatures
 from fairmesh.crypto.errors import CryptoError
 from fairmesh.crypto.hashing import tagged_hash
 from fairmesh.files import write_atomically
+
+if TYPE_CHECKING:
+    from eth_account.signers.local import LocalAccount
 
 RSA_BITS = 3072
 _RSA_EXPONENT = 65537
@@ -31,6 +32,8 @@ _NONCE = bytes(12)  # each save draws a new salt, so no key is used twice
 
 class Identity:
     def __init__(self, account_key: bytes, rsa_private: rsa.RSAPrivateKey) -> None:
+        from eth_account import Account  # slow to import, and `new_rsa_key` does without
+
         self.account: LocalAccount = Account.from_key(account_key)
         self.address: str = self.account.address
         self.rsa_private = rsa_private
@@ -40,17 +43,16 @@ class Identity:
         self._key = account_key
 
     @classmethod
-    def generate(cls) -> Self:
-        return cls(coincurve.PrivateKey().secret, rsa.generate_private_key(_RSA_EXPONENT, RSA_BITS))
+    def generate(cls, rsa_key: bytes | None = None) -> Self:
+        """`rsa_key` is an unused one from `new_rsa_key`."""
+        return cls(coincurve.PrivateKey().secret, _from_der(rsa_key or new_rsa_key()))
 
     def sign(self, digest: bytes) -> bytes:
         """Return r | s | v as `ecrecover` takes them. The caller hashes under a label of its own."""
         return signatures.sign(self._key, digest)
 
     def save(self, path: Path, passphrase: str | None) -> None:
-        keys = self._key + self.rsa_private.private_bytes(
-            serialization.Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        )
+        keys = self._key + _to_der(self.rsa_private)
         salt = b""
         if passphrase == "":
             raise CryptoError("an empty passphrase would protect nothing")
@@ -71,15 +73,29 @@ class Identity:
                     raise CryptoError(f"the identity {path} is locked and needs its passphrase")
                 lock = _lock(passphrase, bytes.fromhex(stored.salt))
                 keys = lock.decrypt(_NONCE, keys, stored.address.encode())
-            # The checksum has ruled out damage; testing the primes again is most of the time of a load.
-            private = serialization.load_der_private_key(keys[32:], None, unsafe_skip_rsa_key_validation=True)
-            if not isinstance(private, rsa.RSAPrivateKey):
-                raise _damaged(path)
-            return cls(keys[:32], private)
+            return cls(keys[:32], _from_der(keys[32:]))
         except InvalidTag:
             raise CryptoError(f"wrong passphrase for the identity {path}") from None
         except ValueError:
             raise _damaged(path) from None
+
+
+def new_rsa_key() -> bytes:
+    return _to_der(rsa.generate_private_key(_RSA_EXPONENT, RSA_BITS))
+
+
+def _to_der(key: rsa.RSAPrivateKey) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+
+
+def _from_der(der: bytes) -> rsa.RSAPrivateKey:
+    # The key is new, or a checksum has ruled out damage. Testing its primes again would be slow.
+    key = serialization.load_der_private_key(der, None, unsafe_skip_rsa_key_validation=True)
+    if not isinstance(key, rsa.RSAPrivateKey):
+        raise ValueError("not an RSA key")
+    return key
 
 
 def read_address(path: Path) -> str:

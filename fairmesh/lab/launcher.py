@@ -3,9 +3,11 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
 
 from fairmesh.chain.client import LedgerClient, deploy
 from fairmesh.chain.local import LocalChain
@@ -17,7 +19,7 @@ from fairmesh.files import read_versioned, write_json
 from fairmesh.lab.experiment import Experiment
 from fairmesh.lab.folder import RunFolder
 from fairmesh.lab.peer import News, PeerSpec, run_peer, to_arrays
-from fairmesh.lab.processes import CONTEXT
+from fairmesh.lab.processes import Nursery
 from fairmesh.lab.report import Report
 from fairmesh.lab.run import Watcher, claimed, conclude, open_stores, published_task
 from fairmesh.lab.stalls import require_progress
@@ -30,14 +32,11 @@ _OUTAGE_SECONDS = 60  # for which another's chain may be unreachable
 
 
 class PeerProcess:
-    def __init__(self, spec: PeerSpec) -> None:
+    def __init__(self, spec: PeerSpec, nursery: Nursery) -> None:
         self.spec = spec
         self.heard: set[str] = set()
         self.failure = ""
-        self._pipe, theirs = CONTEXT.Pipe()
-        self.process = CONTEXT.Process(target=run_peer, args=(spec, theirs), name=spec.name)
-        self.process.start()
-        theirs.close()
+        self.process, self._pipe = nursery.start(run_peer, spec)
 
     def begin(self) -> None:
         with suppress(OSError):  # `listen` reports a process that has ended
@@ -62,8 +61,9 @@ class PeerProcess:
 
     def stop(self) -> None:
         """A node is always safe to kill: it stores before it acts."""
-        self.process.kill()
-        self.process.join()
+        with suppress(psutil.NoSuchProcess):
+            self.process.kill()
+            self.process.wait()
         self._pipe.close()
 
 
@@ -142,7 +142,13 @@ class Launch:
 
 
 @contextmanager
-def launched(experiment: Experiment, folder: RunFolder, rpc: str | None) -> Iterator[Launch]:
+def launched(
+    experiment: Experiment,
+    folder: RunFolder,
+    rpc: str | None,
+    nursery: Nursery,
+    rsa_keys: Iterable[bytes] = (),
+) -> Iterator[Launch]:
     with ExitStack() as stack:
         if rpc:
             asyncio.run(_require_chain(rpc))
@@ -150,7 +156,10 @@ def launched(experiment: Experiment, folder: RunFolder, rpc: str | None) -> Iter
         folder.network.unlink(missing_ok=True)
         stack.callback(folder.network.unlink, missing_ok=True)
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # the chain starts while the RSA keys are made
-            making = [pool.submit(_identity, folder.home(peer.name)) for peer in experiment.peers]
+            spare = iter(rsa_keys)
+            making = [
+                pool.submit(_identity, folder.home(p.name), next(spare, None)) for p in experiment.peers
+            ]
             local = LocalChain(folder.chain, deployers=[making[0].result().address])
             chain = None if rpc else stack.enter_context(local)
         identities = [identity.result() for identity in making]
@@ -171,17 +180,17 @@ def launched(experiment: Experiment, folder: RunFolder, rpc: str | None) -> Iter
                 cheat=peer.cheat,
                 accomplices=experiment.accomplices,
             )
-            peers.append(PeerProcess(spec))
+            peers.append(PeerProcess(spec, nursery))
             stack.callback(peers[-1].stop)
         for process in peers:
             process.begin()
         yield Launch(experiment, folder, task, chain, peers)
 
 
-def _identity(home: Home) -> Identity:
+def _identity(home: Home, rsa_key: bytes | None) -> Identity:
     if not home.identity.exists():
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        Identity.generate().save(home.identity, None)
+        Identity.generate(rsa_key).save(home.identity, None)
     return Identity.load(home.identity, None)
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import signal
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -56,7 +55,6 @@ def to_arrays(rows: Samples | PublicProbes) -> Arrays:
 
 
 def run_peer(spec: PeerSpec, launcher: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the launcher
     torch.set_num_threads(spec.choices.threads)
     try:
         with exclusive(spec.home.path):

@@ -1,14 +1,24 @@
-"""Node processes that share one import of torch. This module is light, so that the import can start early."""
+"""Node processes that share one import of torch. This module is light, so it can act before that."""
 
 import gc
 import multiprocessing
-from collections.abc import Iterator
+import os
+import signal
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from multiprocessing import forkserver
+from importlib import import_module
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle, send_handle
+from typing import Any, Literal, TypeVar
 
 import psutil
 
-CONTEXT = multiprocessing.get_context("forkserver")
+from fairmesh.errors import FairmeshError
+
+Argument = TypeVar("Argument")
+
+# A node's code, and what it would otherwise import on first use.
+_PRELOADED = ("fairmesh.lab.peer", "fairmesh.crypto.loops", "numpy.ma", "uvicorn.protocols.http.h11_impl")
 
 
 @contextmanager
@@ -23,16 +33,76 @@ def importing() -> Iterator[None]:
 
 
 @contextmanager
-def warmed_up() -> Iterator[None]:
-    """Import a node's code in the background, in the process from which every node is then forked."""
-    CONTEXT.set_forkserver_preload(["fairmesh.lab.preload"])
-    earlier = set(psutil.Process().children())
-    forkserver.ensure_running()
-    helpers = set(psutil.Process().children()) - earlier
+def helper(work: Callable[[Connection], None], method: Literal["fork", "spawn"]) -> Iterator[Connection]:
+    """A process that runs `work` on the other end of the pipe, and ends with the block.
+
+    `fork` shares this process's imports. It is safe only before any thread, data or GPU has been used.
+    """
+    ours, theirs = multiprocessing.Pipe()
+    context: Any = multiprocessing.get_context(method)
+    process = context.Process(target=_help, args=(work, theirs, ours))
+    process.start()
+    theirs.close()
     try:
-        yield
+        yield ours
     finally:
-        for helper in helpers:  # they would end by themselves, but only after this process
-            with suppress(psutil.NoSuchProcess):
-                helper.kill()
-        psutil.wait_procs(helpers, timeout=5)
+        process.kill()
+        process.join()
+        ours.close()
+
+
+class Nursery:
+    """A process from which nodes are forked. It has their code, and nobody's rows or keys."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+
+    def start(
+        self, target: Callable[[Argument, Connection], None], argument: Argument
+    ) -> tuple[psutil.Process, Connection]:
+        """Run `target` in a new process, with the other end of the pipe that is returned."""
+        ours, theirs = multiprocessing.Pipe()
+        try:
+            with theirs:
+                send_handle(self._pipe, theirs.fileno(), 0)
+            process = psutil.Process(ours.recv())
+            ours.send((target, argument))
+        except (EOFError, OSError, psutil.NoSuchProcess) as error:
+            raise FairmeshError("can't start a node's process; memory may have run out") from error
+        return process, ours
+
+
+@contextmanager
+def warmed_up(method: Literal["fork", "spawn"] = "spawn") -> Iterator[Nursery]:
+    with helper(_nurse, method) as pipe:
+        yield Nursery(pipe)
+
+
+def _help(work: Callable[[Connection], None], pipe: Connection, other_end: Connection) -> None:
+    other_end.close()  # so that the pipe ends when the parent does
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with suppress(EOFError, ConnectionError):
+        work(pipe)
+
+
+def _nurse(requests: Connection) -> None:
+    with importing():
+        for name in _PRELOADED:
+            import_module(name)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the system then reaps the nodes
+    while True:
+        with Connection(recv_handle(requests)) as pipe:
+            if not os.fork():
+                requests.close()
+                _run(pipe)
+
+
+def _run(pipe: Connection) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        pipe.send(os.getpid())
+        target, argument = pipe.recv()
+        target(argument, pipe)
+    finally:
+        os._exit(0)
