@@ -22,9 +22,9 @@ from fairmesh.learning.export import export_model
 from fairmesh.learning.schema import DataSettings
 from fairmesh.mechanisms.base import Mechanism
 from fairmesh.mechanisms.turn import Site
-from fairmesh.node.api import build_app, build_shared_app
+from fairmesh.node.api import build_app
 from fairmesh.node.api.operator import operator_routes
-from fairmesh.node.api.peer import peer_routes
+from fairmesh.node.api.peer import peer_app
 from fairmesh.node.assembly import terms_of
 from fairmesh.node.choices import Choices
 from fairmesh.node.core import Core
@@ -111,12 +111,11 @@ async def running(spec: NodeSpec) -> AsyncIterator[Node]:
         # The operator's routes never leave loopback.
         local = listen(f"127.0.0.1:{spec.operator_port}") if listener.tls else listener
         node = Node(spec, runner, local.url)
-        peers = peer_routes(runner)
         operator = partial(operator_routes, runner, chronicle, node.token, node.export)
         served: list[tuple[Listener, ASGIApp]] = (
-            [(listener, build_app(peers)), (local, build_app(operator()))]
+            [(listener, peer_app(runner)), (local, build_app(operator()))]
             if listener.tls
-            else [(local, build_shared_app(peers, operator))]
+            else [(local, peer_app(runner, operator))]
         )
         try:
             async with asyncio.TaskGroup() as group:

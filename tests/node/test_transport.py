@@ -14,8 +14,7 @@ from fairmesh.crypto.identity import Identity
 from fairmesh.crypto.onion import CHUNK_BYTES, seal
 from fairmesh.errors import FairmeshError
 from fairmesh.node import transport
-from fairmesh.node.api import build_app
-from fairmesh.node.api.peer import peer_routes
+from fairmesh.node.api.peer import peer_app
 from fairmesh.node.endpoints import listen, peer_origin
 from fairmesh.node.messages import Fetch, Topic
 from fairmesh.node.service import _serve
@@ -191,7 +190,7 @@ async def real_peer(members, ledger, serve, listener=None):
     runner = SimpleNamespace(
         client=SimpleNamespace(ledger=ledger), identity=members[0], serve=serve, bytes_sent=0
     )
-    server = asyncio.create_task(_serve(listener, build_app(peer_routes(runner))))
+    server = asyncio.create_task(_serve(listener, peer_app(runner)))
     try:
         yield listener
     finally:
@@ -216,6 +215,20 @@ async def test_a_payload_of_many_chunks_streams_over_tls(members, ledger):
     payload = PAYLOAD * 40
     async with real_peer(members, ledger, serving(payload), with_tls()):
         assert await fetched(members[1], ledger, Fetch(0, TOPIC, len(payload))) == payload
+
+
+async def test_a_request_that_arrives_in_pieces_is_answered_once_too(members, ledger):
+    body = sign_request(members[1], ledger, 0, TOPIC).model_dump_json().encode()
+    headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
+
+    async def pieces():
+        yield body[:20]
+        await asyncio.sleep(0.1)
+        yield body[20:]
+
+    async with real_peer(members, ledger, serving(b"x")) as listener:
+        assert await status_of(listener.url, data=pieces(), headers=headers) == 200
+        assert await status_of(listener.url, data=body, headers=headers) == 409
 
 
 async def test_a_member_with_many_held_requests_blocks_only_itself(members, ledger):

@@ -1,8 +1,6 @@
 """A node's REST API."""
 
 import json
-from collections.abc import Callable
-from functools import cache
 from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -12,8 +10,6 @@ from pydantic import BaseModel
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fairmesh.node.transport import ROUTE
-
 MAX_BODY_BYTES = 2048
 
 
@@ -21,7 +17,7 @@ class Health(BaseModel):
     status: str = "ok"
 
 
-class _BodyLimit:
+class BodyLimit:
     """No route takes more than a few fields, so anything larger is refused unread."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -36,20 +32,10 @@ class _BodyLimit:
         await app(scope, receive, send)
 
 
-def build_shared_app(peers: APIRouter, operator: Callable[[], APIRouter]) -> ASGIApp:
-    """Both kinds of route on one port. The operator's are slow to build, so that waits for their use."""
-    lean, whole = build_app(peers), cache(lambda: build_app(peers, operator()))
-
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        await (lean if scope["path"] == ROUTE else whole())(scope, receive, send)
-
-    return app
-
-
 def build_app(*routers: APIRouter) -> FastAPI:
     # FastAPI's documentation pages would load scripts from other hosts.
     app = FastAPI(title="fairmesh node", version=version("fairmesh"), docs_url=None, redoc_url=None)
-    app.add_middleware(_BodyLimit)
+    app.add_middleware(BodyLimit)
 
     @app.exception_handler(RequestValidationError)
     async def refuse(request: Request, error: RequestValidationError) -> Response:

@@ -1,44 +1,29 @@
 """The route that other members call."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 
-from fastapi import APIRouter, HTTPException, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.routing import APIRoute
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
 from pydantic import ValidationError
-from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairmesh.crypto.errors import CryptoError
 from fairmesh.crypto.onion import CHUNK_BYTES, seal, sealed_size
+from fairmesh.node.api import BodyLimit, build_app
 from fairmesh.node.runner import Runner
 from fairmesh.node.transport import ROUTE, FetchRequest, Gate, Rejected, time_limit
 
 _ONION = "application/octet-stream"
 
 
-class _BareRoute(APIRoute):
-    """Skips FastAPI's dependency solver, which costs a small model more than its onions do."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        async def handle(request: Request) -> Response:
-            try:
-                response: Response = self.endpoint(FetchRequest.model_validate_json(await request.body()))
-            except ValidationError as error:
-                raise RequestValidationError(error.errors()) from error
-            except ClientDisconnect as error:
-                raise HTTPException(400, "the request is cut short") from error
-            return response
-
-        return handle
-
-
 class _Answer(Response):
     """Holds its place at the gate to its last byte, so a member that doesn't read blocks only itself."""
 
     def __init__(self, runner: Runner, gate: Gate, request: FetchRequest) -> None:
+        super().__init__()
         self._runner, self._gate, self._request = runner, gate, request
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -47,7 +32,7 @@ class _Answer(Response):
                 async with asyncio.timeout(time_limit(self._runner.client.ledger)):
                     await self._send_onion(context, send)
         except Rejected as error:
-            raise HTTPException(error.status, str(error)) from error
+            await JSONResponse({"detail": str(error)}, error.status)(scope, receive, send)
 
     async def _send_onion(self, context: bytes, send: Send) -> None:
         runner, request = self._runner, self._request
@@ -70,9 +55,32 @@ class _Answer(Response):
         await send({"type": "http.response.body", "body": b"".join(chunks)})
 
 
-def peer_routes(runner: Runner) -> APIRouter:
-    router = APIRouter(tags=["peer"], route_class=_BareRoute)
+def peer_app(runner: Runner, *others: Callable[[], APIRouter]) -> ASGIApp:
+    """Serves the peers' route, and `others` beside it.
+
+    FastAPI's layers would cost a small model more than its onions do, so a request that arrives whole and
+    well formed passes them by. They are built when another first needs them.
+    """
     gate = Gate(runner.client.ledger, runner.identity.address)
+    framework = cache(lambda: build_app(_routes(runner, gate), *(routes() for routes in others)))
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        taken, request = [], None
+        if (scope["method"], scope["path"]) == ("POST", ROUTE):
+            taken.append(await receive())
+            with suppress(ValidationError):
+                request = FetchRequest.model_validate_json(taken[0].get("body", b""))
+
+        async def receive_again() -> Message:
+            return taken.pop() if taken else await receive()
+
+        await (_Answer(runner, gate, request) if request else framework())(scope, receive_again, send)
+
+    return BodyLimit(app)
+
+
+def _routes(runner: Runner, gate: Gate) -> APIRouter:
+    router = APIRouter(tags=["peer"])
 
     @router.post(
         ROUTE,
@@ -86,7 +94,7 @@ def peer_routes(runner: Runner) -> APIRouter:
             429: {"description": "Too many requests"},
         },
     )
-    def fetch(request: FetchRequest) -> Response:
+    async def fetch(request: FetchRequest) -> Response:
         """Probes, benchmark answers, a masked slice or a summed slice, for a member that signs for it."""
         return _Answer(runner, gate, request)
 
