@@ -3,13 +3,12 @@
 import asyncio
 import secrets
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import uvicorn
 from starlette.types import ASGIApp
 
 from fairmesh.chain.chronicle import Chronicle
@@ -34,6 +33,7 @@ from fairmesh.node.logs import log_ledger
 from fairmesh.node.manifest import owner_of
 from fairmesh.node.paging import Pager
 from fairmesh.node.runner import Runner
+from fairmesh.node.server import serve
 from fairmesh.node.state import Profile, State
 from fairmesh.node.store import Store
 from fairmesh.task import Task, write_task
@@ -82,12 +82,6 @@ class Node:
         await asyncio.to_thread(self.export)
 
 
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # the process, not each of its servers, decides what a signal means
-
-
 @asynccontextmanager
 async def running(spec: NodeSpec) -> AsyncIterator[Node]:
     """The node works while the block runs. If it fails, the block ends with its error."""
@@ -119,28 +113,10 @@ async def running(spec: NodeSpec) -> AsyncIterator[Node]:
         )
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(_serve(where, app)) for where, app in served]
+                tasks = [group.create_task(serve(where, app)) for where, app in served]
                 tasks += [group.create_task(runner.run()), group.create_task(log_ledger(runner, chronicle))]
                 yield node
                 for task in tasks:
                     task.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-
-
-async def _serve(listener: Listener, app: ASGIApp) -> None:
-    config = uvicorn.Config(
-        app,
-        lifespan="off",
-        http="h11",  # httptools would buffer a stranger's headers without limit
-        ws="none",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        date_header=False,
-        timeout_keep_alive=75,  # longer than clients keep theirs, so that neither cuts a request short
-    )
-    config.load()
-    config.ssl = listener.tls
-    await _Server(config).serve([listener.socket])

@@ -13,7 +13,8 @@ So one that is kept from an earlier round, or was a model's values, is not writt
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -70,6 +71,9 @@ class Store:
                 digests[name] = self._write(value)
                 known.append((value, digests[name]))
                 self._page_out(*known[-1])
+        if len(known) > len(self._written):
+            with self._explaining():
+                sync_folder(self._folder)
         manifest = Manifest(owner=self._owner, facts=memory.facts, values=digests)
         write_atomically(self._folder / MANIFEST, json.dumps(manifest.sealed()).encode(), private=True)
         self._written = [(value, digests[name]) for name, value in values.items()]
@@ -100,29 +104,36 @@ class Store:
 
     def _write(self, value: _Value) -> str:
         """Returns the hash. Tensors go straight to the file, since their bytes would be two more copies."""
-        if isinstance(value, bytes):
-            digest = hashlib.sha256(value).hexdigest()
-            write_atomically(self._folder / digest, value, private=True)
-            return digest
-        if isinstance(value, Weights):
-            tensors = value.to_tensors()
-        elif isinstance(value, Tensor):
-            tensors = {"values": value}
-        else:  # safetensors refuses two names for the same memory
-            tensors = {name: tensor.clone() for name, tensor in value.items()}
         draft = self._folder / ".draft"
-        try:
-            safetensors.torch.save_file(tensors, draft)
+        with self._explaining():
+            if isinstance(value, bytes):
+                draft.touch(0o600)
+                draft.write_bytes(value)
+            else:
+                safetensors.torch.save_file(_tensors_of(value), draft)
             draft.chmod(0o600)
             with draft.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
                 os.fsync(file.fileno())
             draft.replace(self._folder / digest)
-            sync_folder(self._folder)
+        return digest
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
         except (OSError, SafetensorError) as error:
             cause = getattr(error, "strerror", error)
             raise FairmeshError(f"can't write to {self._folder}: {cause}") from error
-        return digest
+
+
+def _tensors_of(value: Weights | Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
+    if isinstance(value, Weights):
+        return value.to_tensors()
+    if isinstance(value, Tensor):
+        return {"values": value}
+    # safetensors refuses two names for the same memory.
+    return {name: tensor.clone() for name, tensor in value.items()}
 
 
 def _values_of(memory: Memory) -> dict[str, _Value]:

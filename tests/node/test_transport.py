@@ -13,11 +13,11 @@ from fairmesh.chain import calls, twin
 from fairmesh.crypto.identity import Identity
 from fairmesh.crypto.onion import CHUNK_BYTES, seal
 from fairmesh.errors import FairmeshError
+from fairmesh.node import server as http_server
 from fairmesh.node import transport
 from fairmesh.node.api.peer import peer_app
 from fairmesh.node.endpoints import listen, peer_origin
 from fairmesh.node.messages import Fetch, Topic
-from fairmesh.node.service import _serve
 from fairmesh.node.transport import OPEN_REQUESTS, ROUTE, Fetcher, FetchRequest, sign_request
 from tests.chain.play import terms
 
@@ -190,7 +190,7 @@ async def real_peer(members, ledger, serve, listener=None):
     runner = SimpleNamespace(
         client=SimpleNamespace(ledger=ledger), identity=members[0], serve=serve, bytes_sent=0
     )
-    server = asyncio.create_task(_serve(listener, peer_app(runner)))
+    server = asyncio.create_task(http_server.serve(listener, peer_app(runner)))
     try:
         yield listener
     finally:
@@ -298,4 +298,15 @@ async def test_a_strangers_request_is_refused_before_more_is_read(members, ledge
         reader, writer = await asyncio.open_connection(*listener.socket.getsockname())
         writer.write(f"POST {ROUTE} HTTP/1.1\r\nHost: node\r\n".encode() + rest)
         assert int((await reader.readline()).split()[1]) == status
+        writer.close()
+
+
+async def test_a_stranger_cannot_queue_requests_without_end(members, ledger):
+    async with real_peer(members, ledger, serving(b"x")) as listener, asyncio.timeout(30):
+        _, writer = await asyncio.open_connection(*listener.socket.getsockname())
+        with pytest.raises(ConnectionError):
+            for _ in range(1000):
+                writer.write(b"GET /health HTTP/1.1\r\nHost: node\r\n\r\n" * 1000)
+                await writer.drain()
+                await asyncio.sleep(0.01)
         writer.close()
