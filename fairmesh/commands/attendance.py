@@ -5,6 +5,7 @@ import signal
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 
 import torch
 import uvloop
@@ -21,6 +22,7 @@ from fairmesh.node.service import Node, NodeSpec, running
 def attend(spec: NodeSpec, operator_port: int, *, keep: bool) -> None:
     torch.set_num_threads(spec.choices.threads)
     start_logging(spec.home.log, spec.site.name, echo=say)
+    import_module("fairmesh.crypto.loops")  # it may have to be compiled, which a round should not wait for
 
     async def until_stopped() -> None:
         work = asyncio.create_task(_attend(replace(spec, operator_port=operator_port), keep))

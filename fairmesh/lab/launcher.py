@@ -63,7 +63,7 @@ class PeerProcess:
         """A node is always safe to kill: it stores before it acts."""
         with suppress(psutil.NoSuchProcess):
             self.process.kill()
-            self.process.wait()
+        psutil.wait_procs([self.process], timeout=5)  # an orphan may stay unreaped
         self._pipe.close()
 
 

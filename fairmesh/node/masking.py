@@ -61,9 +61,8 @@ def mask_together(jobs: Sequence[Masking]) -> list[list[Masked]]:
 def _mask(orders: list[Order], device: torch.device) -> Iterator[Masked]:
     specs, secrets, rows, weights = zip(*orders, strict=True)
     values = torch.stack(rows) if len(rows) > 1 else rows[0][None]
-    for order, words in zip(
-        orders, start_masking(specs[0], secrets, values.to(device), weights), strict=True
-    ):
+    transfers = start_masking(specs[0], secrets, values.to(device), weights)
+    for order, words in zip(orders, transfers, strict=True):
         digest = hashlib.sha256(order.spec.digest + np.array(order.weights, np.float64).tobytes())
         digest.update(order.values.detach().cpu().contiguous().numpy().data)
         yield Masked(words, digest.digest())

@@ -9,24 +9,31 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fairmesh.node.endpoints import Listener
 
-_MOST_REQUEST_BYTES = 1 << 16
+_HEADER_BYTES = 1 << 14
+_REQUEST_BYTES = 1 << 20  # a body is refused long before this, and the rest of it is read only to be dropped
 
 
 class _BoundedProtocol(HttpToolsProtocol):
     """uvicorn's fast parser would buffer a stranger's headers, and queue its requests, without limit."""
 
-    _unanswered = 0  # bytes
+    _unfinished, _limit = 0, _HEADER_BYTES
 
     def data_received(self, data: bytes) -> None:
-        self._unanswered += len(data)
-        if self._unanswered > _MOST_REQUEST_BYTES or self.pipeline:
-            self.send_400_response("The request is too long, or came before the last was answered.")
-        else:
-            super().data_received(data)
+        if self.pipeline:
+            self.send_400_response("A request came before the last was answered.")
+            return
+        self._unfinished += len(data)
+        super().data_received(data)
+        if self._unfinished > self._limit and not self.transport.is_closing():
+            self.send_400_response("The request is too long.")
 
-    def on_response_complete(self) -> None:
-        self._unanswered = 0
-        super().on_response_complete()
+    def on_headers_complete(self) -> None:
+        self._limit = _REQUEST_BYTES
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._unfinished, self._limit = 0, _HEADER_BYTES
+        super().on_message_complete()
 
 
 class _Server(uvicorn.Server):
