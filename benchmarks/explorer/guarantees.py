@@ -40,7 +40,7 @@ class Guarantees:
         self.amnesiacs: set[int] = set()  # given an old state, so their own records have gaps
         self._ledger = ledger
         self._layout: Layout
-        self._encryptions: dict[int, _Encryption] = {}
+        self._encryptions: dict[int, _Encryption] = {}  # by the address of their words
         self._plaintexts: dict[tuple[int, bytes], bytes] = {}  # by member and stream key
         self._sent: dict[tuple[bytes, int], np.ndarray] = {}  # by step and member
         self._rosters: dict[tuple[int, bytes], bytes] = {}  # by member and update
@@ -52,13 +52,13 @@ class Guarantees:
         """Stands in for `cpu.encrypt`, to see which streams meet which values."""
         (words,), self._layout = _encrypt(values, weights, streams, *rest), rest[0]
         keys = [stream.key for stream in streams[0]]
-        self._encryptions[id(words)] = _Encryption(words, values[0].numpy().copy(), keys)
+        self._encryptions[words.ctypes.data] = _Encryption(words, values[0].numpy().copy(), keys)
         return [words]
 
     def slice_left(self, state: State) -> None:
         """A summed slice counts too, as it holds its owner's words."""
         assert state.exchange and state.exchange.masked
-        made, sealed = self._encryptions[id(state.exchange.masked[0].read())], state.exchange.round
+        made, sealed = self._encryptions[state.exchange.masked[0].read().ctypes.data], state.exchange.round
         plaintext = made.values.tobytes() + sealed.levels + bytes(sealed.trades)
         for key in made.keys:
             same = self._plaintexts.setdefault((state.me, key), plaintext) == plaintext

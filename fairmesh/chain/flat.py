@@ -1,6 +1,6 @@
 """Reads ABI tuples of words and byte strings.
 
-Every node reads two for each member's every call, and eth_abi's general decoder takes ten times as long.
+Every node reads two for each member's every call, and eth_abi's general decoder is several times slower.
 """
 
 from collections.abc import Sequence

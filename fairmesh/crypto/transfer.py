@@ -33,4 +33,4 @@ class Transfer:
         needed = -(-(len(self._words) if stop is None else stop) // PIECE_WORDS)
         for arrival in self._arrivals[:needed]:
             arrival.synchronize()
-        return self._words if (start, stop) == (0, None) else self._words[start:stop]
+        return self._words[start:stop]

@@ -57,7 +57,8 @@ class Store:
             return Memory()
         values = {name: self._read(name, digest) for name, digest in manifest.values.items()}
         self._written = [(value, manifest.values[name]) for name, value in values.items()]
-        large = {name.removeprefix(_LARGE): values.pop(name) for name in manifest.values if "/" in name}
+        apart = [name for name in values if name.startswith(_LARGE)]
+        large = {name.removeprefix(_LARGE): values.pop(name) for name in apart}
         return Memory(manifest.facts, **values | {"mechanism": values.get("mechanism", {}) | large})
 
     def save(self, memory: Memory) -> None:
