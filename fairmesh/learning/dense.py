@@ -59,6 +59,6 @@ class DenseGradient:
             weight_gradient, bias_gradient = self._gradients[depth]
             by_unit = error.t()
             torch.mm(by_unit, seen[depth], out=weight_gradient)
-            torch.mv(by_unit, ones, out=bias_gradient)  # faster than `sum`
+            torch.mv(by_unit, ones, out=bias_gradient)
             if depth:
                 error = error.mm(self._layers[depth][0]).mul_(seen[depth].sign_())
