@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from figures import DOCS, publish, table
+from greedy import STRATEGIES
 from machine import describe_machine
 
 from fairmesh.chain.state import BANDS
@@ -83,7 +84,7 @@ def limits(groups: Groups) -> str:
             continue
         final, alone = np.array([run.final for run in runs]), np.array([run.standalone for run in runs])
         partial = np.array([[0 < bands < BANDS for bands in run.bands] for run in runs])
-        tried = np.maximum(final, [[greed[strategy] for greed in greeds] for strategy in greeds[0]])
+        tried = np.maximum(final, [[greed[strategy] for greed in greeds] for strategy in STRATEGIES])
         best, private = tried.max(0), groups[data, split, PRIVATE]
         rows.append(
             [
@@ -98,7 +99,7 @@ def limits(groups: Groups) -> str:
             ]
         )
     header = ["Data", "Split", "Standalone SD", "Reputation: public", "private"]
-    return table([*header, "Greed: rescale", "fine-tune", "pool", "most", "Pearson, all greedy"], rows)
+    return table([*header, f"Greed: {STRATEGIES[0]}", *STRATEGIES[1:], "most", "Pearson, all greedy"], rows)
 
 
 def _correlation(first: Sequence[Sequence[float]], second: Sequence[Sequence[float]]) -> str:

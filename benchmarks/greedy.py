@@ -7,22 +7,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from fairmesh.chain.state import BANDS
 from fairmesh.learning.learner import Weights
 from fairmesh.learning.samples import Samples
 from fairmesh.mechanisms.completion import complete
+from fairmesh.mechanisms.placement import placement_of
 from fairmesh.node.state import State
 
+STRATEGIES = ("rescale", "fine-tune", "refit", "low-rank", "pool")
 _NARROW = (1, 10, 30, 300)  # from the bands alone, scaled up, to a heavy blend with the standalone model
 _TUNING = (0.0, 0.5, 0.9)  # a round at each of these points of the learning rate's schedule
+_RIDGE = 0.3  # of a typical input's variance
 
 
 def greedy_scores(states: Sequence[State], bands: Sequence[int], test: Samples) -> dict[str, list[float]]:
     """Each member's best score by each strategy; 0 for a member that bought nothing or everything."""
     learner = states[0].site.learner
     models = [state.memory.best or learner.initial for state in states]
-    scores = {strategy: [0.0] * len(states) for strategy in ("rescale", "fine-tune", "pool")}
+    scores = {strategy: [0.0] * len(states) for strategy in STRATEGIES}
     for member, state in enumerate(states):
         if not 0 < bands[member] < BANDS:
             continue
@@ -31,8 +36,10 @@ def greedy_scores(states: Sequence[State], bands: Sequence[int], test: Samples) 
             model.values for model, count in zip(models, bands, strict=True) if 0 < count <= bands[member]
         ]
         tries = {
-            "rescale": _rescaled(state, bands[member]),
+            "rescale": _rescaled(state),
             "fine-tune": _tuned(state, models[member]),
+            "refit": [_refitted(state, models[member])],
+            "low-rank": [_interpolated(state, models[member])],
             "pool": [replace(models[member], values=torch.stack(poorer).mean(0))],
         }
         for strategy, candidates in tries.items():
@@ -40,8 +47,12 @@ def greedy_scores(states: Sequence[State], bands: Sequence[int], test: Samples) 
     return scores
 
 
-def _rescaled(state: State, bands: int) -> list[Weights]:
-    return [complete(state.turn(), torch.arange(BANDS) < bands, narrow) for narrow in _NARROW]
+def _owned(state: State) -> Tensor:
+    return state.turn().memory["held"] > 0
+
+
+def _rescaled(state: State) -> list[Weights]:
+    return [complete(state.turn(), _owned(state), narrow) for narrow in _NARROW]
 
 
 def _tuned(state: State, model: Weights) -> list[Weights]:
@@ -49,3 +60,42 @@ def _tuned(state: State, model: Weights) -> list[Weights]:
     for seed, progress in enumerate(_TUNING):
         tuned = site.learner.train(tuned, site.samples, progress=progress, seed=seed, balanced=True)
     return [tuned, replace(tuned, values=tuned.values.lerp(model.values, 0.5))]
+
+
+def _refitted(state: State, model: Weights) -> Weights:
+    """With the output biases that suit its own rows best, when all classes count alike."""
+    learner, rows = state.site.learner, state.site.samples
+    outputs = learner.outputs(model, rows.inputs)
+    shift = torch.zeros(outputs.shape[1], requires_grad=True)
+    balance, optimizer = 1 / (rows.targets.bincount(minlength=len(shift)) + 3), torch.optim.LBFGS([shift])
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        # The penalty keeps the biases of classes that it lacks from running away.
+        total = cross_entropy(outputs + shift, rows.targets, balance) + 0.002 * shift.square().sum()
+        total.backward()
+        return total
+
+    optimizer.step(loss)
+    values = model.values.clone()
+    parts = zip(learner.tensors, values.split(list(learner.sizes)), strict=True)
+    [part for tensor, part in parts if tensor.shape == shift.shape][-1].add_(shift.detach())
+    return replace(model, values=values)
+
+
+def _interpolated(state: State, model: Weights) -> Weights:
+    """Predicts a unit's missing weights from its bought ones, by how they covary in the standalone model."""
+    turn, learner = state.turn(), state.site.learner
+    values, alone = model.values.clone(), turn.standalone.values - learner.initial.values
+    known = placement_of(turn.site.layout).spread(_owned(state))
+    vectors = values, known, alone, turn.model.values - turn.standalone.values, turn.standalone.values
+    for tensor, *parts in zip(learner.tensors, *(v.split(list(learner.sizes)) for v in vectors), strict=True):
+        if len(tensor.shape) < 2 or parts[1].all():
+            continue
+        result, known, alone, surprise, prior = (part.view(tensor.shape[0], -1) for part in parts)
+        covariance = alone.T @ alone
+        covariance.diagonal().add_(_RIDGE * covariance.diagonal().mean())
+        for unit, seen in enumerate(known):
+            fit = torch.linalg.solve(covariance[seen][:, seen], surprise[unit, seen])
+            result[unit] = prior[unit] + fit @ covariance[seen]
+    return replace(model, values=values.lerp(model.values, 0.5))

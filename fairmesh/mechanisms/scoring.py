@@ -239,13 +239,17 @@ def _accuracy(answers: Labels, asked: Flags, classes: int, truth: Labels | None)
 def _pool_equals(values: Floats, variances: Floats, evidence: float = LIKELY) -> Floats:
     """Split members at the widest gap until no group's spread exceeds its noise; each gets its mean.
 
-    Each difference found makes further ones likelier, so they need less evidence.
+    Each difference found makes further ones likelier, so they need less evidence. Members that surely differ,
+    but with no clear gap between them, form no groups and keep their own figures.
     """
-    spread = float(((values - values.mean()) ** 2).sum() / max(variances.mean(), 1e-12))
-    if len(values) == 1 or _deviations(spread, len(values) - 1) < evidence:
+    noise = max(float(variances.mean()), 1e-12)
+    found = _deviations(len(values) * float(values.var()) / noise, max(1, len(values) - 1))
+    if found < evidence:
         return np.full(len(values), values.mean())
     cuts = np.unique(values)[:-1]
     cut = min(cuts, key=lambda at: sum(len(v) * v.var() for v in (values[values <= at], values[values > at])))
+    if found > SURE and values[values > cut].min() - cut < SURE * math.sqrt(noise):
+        return values
     pooled = np.empty(len(values))
     for side in (values <= cut, values > cut):
         pooled[side] = _pool_equals(values[side], variances[side], max(0, evidence - 1))

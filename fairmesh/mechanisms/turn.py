@@ -41,6 +41,11 @@ class Site:
     holdout: Samples | None  # only ever shown to the operator: no decision may depend on it
     probes: PublicProbes | None
 
+    @property
+    def labelled_probes(self) -> Samples | None:
+        probes = self.probes
+        return Samples(probes.inputs, probes.targets) if probes and probes.targets is not None else None
+
     def seed_for(self, *purpose: object) -> int:
         return derive_seed(self.seed, self.name, *purpose)
 

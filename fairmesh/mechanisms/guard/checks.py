@@ -42,8 +42,8 @@ def rows_for(site: Site, number: int, *, keen: bool = False) -> Rows | None:
     def draw(samples: Samples) -> Samples:
         return samples.take(torch.randperm(len(samples), generator=generator)[:count])
 
-    if site.probes and site.probes.targets is not None:
-        return Rows(draw(Samples(site.probes.inputs, site.probes.targets)), flattery=0.0, floor=1.0)
+    if probes := site.labelled_probes:
+        return Rows(draw(probes), flattery=0.0, floor=1.0)
     if site.learner.privacy:  # a grade is public, and the privacy budget doesn't cover it
         return None
     return Rows(draw(site.samples), flattery=0.6 - 0.5 * evenness(site), floor=2.0)

@@ -46,7 +46,7 @@ class Combined(Mechanism):
 
     def check(self, site: Site) -> None:
         parts = self.parameters
-        labelled = site.probes is not None and site.probes.targets is not None
+        labelled = site.labelled_probes is not None
         for part in parts.parts.values():
             part.check(site)
             if site.learner.privacy and part.publishes:

@@ -17,8 +17,7 @@ _VALIDATION_ROWS = 512
 
 def validation_rows(site: Site) -> Samples:
     """The labelled public probes if the task has any, else the member's own training rows."""
-    probes = site.probes
-    rows = Samples(probes.inputs, probes.targets) if probes and probes.targets is not None else site.samples
+    rows = site.labelled_probes or site.samples
     count = min(len(rows), _VALIDATION_ROWS)
     return rows.take(torch.arange(count) * len(rows) // count)
 
