@@ -7,6 +7,7 @@ tensor blends the two by their errors. A greedy buyer would do so anyway, so pri
 
 import math
 from dataclasses import replace
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -26,6 +27,7 @@ _FITTING_BANDS, _WIDE_MODEL = 3, 100_000
 _TAPER, _CAUTIOUS_TAPER = 0.8, 0.5
 _SMALLEST_MODEL = _WIDE_MODEL / 8  # a smaller one is priced alike
 _UNLABELLED_STRICTNESS = 0.4
+_PULLS = (0.2, 0.5)  # towards the standalone model
 _TINY = 1e-12
 
 
@@ -93,10 +95,12 @@ def complete(turn: Turn, owned: Tensor, narrow: float, emphasis: Tensor | None =
 
 
 def hedge(turn: Turn, model: Weights) -> Weights:
-    """The model, the standalone one or their mean, whichever does best on labelled public probes."""
+    """The model, the standalone one or one between them, whichever does best on labelled public probes."""
     site, learner = turn.site, turn.site.learner
     if not (probes := site.labelled_probes):
         return model
-    mean = replace(model, values=model.values.lerp(turn.standalone.values, 0.5))
-    candidates = model, learner.calibrate(mean, site.samples), turn.standalone
+    blends = (replace(model, values=model.values.lerp(turn.standalone.values, pull)) for pull in _PULLS)
+    candidates = chain(
+        [model], (learner.calibrate(blend, site.samples) for blend in blends), [turn.standalone]
+    )
     return max(candidates, key=lambda weights: learner.evaluate(weights, probes).get(learner.metric, 0))
