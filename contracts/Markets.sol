@@ -129,7 +129,6 @@ abstract contract Markets is Wages, Opinions {
 
     function _share(Member storage entry, uint256 lowest, uint256 highest) private view returns (uint256) {
         if (entry.reinstated) return BandPricing.LOWEST_SHARE;
-        uint256 worth = BandPricing.worth(entry.reputation, lowest, highest, terms.strictness);
-        return BandPricing.share(worth, settled, terms.rounds);
+        return BandPricing.share(entry.reputation, lowest, highest, terms.parameters);
     }
 }

@@ -61,7 +61,6 @@ struct Terms {
     uint32 benchmarkEvery; // settled rounds between benchmarks; 0 for admissions only
     uint32 patience; // seconds
     uint32 muster; // seconds for which a quorum of founders waits for the rest
-    uint16 strictness; // basis points of a gap in reputation that the bands market charges for
     uint32 allowance; // credits escrowed for each round's wages; in the open market only
 }
 

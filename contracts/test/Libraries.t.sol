@@ -4,9 +4,8 @@ pragma solidity 0.8.39;
 import {Ballot, Ballots} from "../libraries/Ballots.sol";
 import {BandPricing} from "../libraries/BandPricing.sol";
 import {Levels} from "../libraries/Levels.sol";
-import {Math} from "../libraries/Math.sol";
 import {Sets} from "../libraries/Sets.sol";
-import {BANDS, SCALE} from "../Types.sol";
+import {BANDS} from "../Types.sol";
 import {VM, _upperMedian} from "./Players.sol";
 
 /// Each piece of word-wide arithmetic against a slow and obvious version.
@@ -72,22 +71,14 @@ contract LibrariesTest {
         VM.assertEq(Levels.outsized(words), expected);
     }
 
-    function testFuzzSharesRiseWithReputationToEveryBand(uint16 a, uint16 b, uint16 c, uint16 strict) external pure {
+    function testFuzzSharesRiseWithReputationToEveryBand(uint16 a, uint16 b, uint16 c, uint24 size) external pure {
         uint256 lowest = a % 5000;
         uint256 middle = lowest + (b % 2500);
         uint256 highest = middle + (c % 2500);
-        uint256 least = BandPricing.worth(lowest, lowest, highest, strict);
-        VM.assertTrue(least >= SCALE * BandPricing.LOWEST_SHARE);
-        VM.assertTrue(least <= BandPricing.worth(middle, lowest, highest, strict));
-        VM.assertEq(BandPricing.worth(highest, lowest, highest, strict), SCALE * BANDS);
-    }
-
-    function testFuzzNoRoundGivesMoreBandsForLessWorth(uint24 a, uint24 b, uint8 settled, uint8 rounds) external pure {
-        uint256 higher = a % (SCALE * BANDS + 1);
-        uint256 lower = higher - (b % Math.min(2 * SCALE, higher + 1));
-        uint256 due = BandPricing.share(higher, settled, rounds);
-        VM.assertTrue(BandPricing.share(lower, settled, rounds) <= due);
-        VM.assertTrue(due <= Math.divUp(higher, SCALE));
+        uint256 least = BandPricing.share(lowest, lowest, highest, size);
+        VM.assertTrue(least >= BandPricing.LOWEST_SHARE);
+        VM.assertTrue(least <= BandPricing.share(middle, lowest, highest, size));
+        VM.assertEq(BandPricing.share(highest, lowest, highest, size), BANDS);
     }
 
     function _aboveMedian(uint256[] memory levels, uint256 nonZero) private pure returns (uint256 set) {

@@ -75,7 +75,6 @@ class Terms:
     benchmark_every: int  # settled rounds between benchmarks; 0 for admissions only
     patience: int  # seconds
     muster: int  # seconds for which a quorum of founders waits for the rest
-    strictness: int  # basis points of a gap in reputation that the bands market charges for
     allowance: int = 0  # credits escrowed for each round's wages; in the open market only
 
 

@@ -19,12 +19,12 @@ from fairmesh.chain.opinions import Opinion
 from fairmesh.chain.state import BANDS, MIN_ROSTER, Ledger, Market, Round
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.base import Mechanism
-from fairmesh.mechanisms.completion import evenness, hedge, to_export, to_train
+from fairmesh.mechanisms.completion import TO_EXPORT, TO_TRAIN, complete, evenness, hedge
 from fairmesh.mechanisms.placement import placement_of
 from fairmesh.mechanisms.turn import Offer, Sum, Turn, read_note
 from fairmesh.settings import Settings
 
-_FEW_BANDS = 6  # a member with fewer trains mostly on its standalone model
+_TAPER = 0.5  # from 0, for the shared model as it is, to 1, for the mean of the members' models
 
 
 class BandParameters(Settings):
@@ -138,7 +138,7 @@ class Bands(_OneSum):
     parameters: PricedParameters
 
     def train(self, turn: Turn) -> Weights:
-        start = to_train(turn, _held(turn) > 0)
+        start = complete(turn, _held(turn) > 0, TO_TRAIN)
         trained = super().train(replace(turn, model=start))
         if start is not turn.model:
             trained.values.sub_(start.values).add_(turn.model.values)
@@ -170,10 +170,9 @@ class Bands(_OneSum):
         use = torch.zeros(BANDS)
         for member, weight in capped_weights(self.sizes(turn.ledger, last)).items():
             bands = int(owned.sum()) if member == turn.me else max(1, last.trades[member].bands)
-            use[:bands] += weight / bands * min(1, bands / _FEW_BANDS) ** 2
-        model = super().personalise(replace(turn, model=to_export(turn, owned, use)))
-        # Where everyone holds everything, the probes' noise would only set equals apart.
-        return hedge(turn, model) if turn.progress >= 1 and use[-1] < use[0] else model
+            use[:bands] += weight / bands
+        model = super().personalise(replace(turn, model=complete(turn, owned, TO_EXPORT, use.pow(_TAPER))))
+        return hedge(turn, model) if turn.progress >= 1 and not owned.all() else model
 
     def _apply(self, turn: Turn, round_: Round, trained: Weights, summed: Tensor) -> Weights:
         before = _shared(turn)
@@ -186,8 +185,7 @@ class Bands(_OneSum):
             values = self._spread(turn, current * -momentum)
             torch.lerp(summed, before, values, out=values)
         else:  # nobody will build on this model, so it may lean to the member's own rows
-            # On part of the bands, the update would be scaled up with them, into noise.
-            own = self.parameters.keep * evenness(turn.site) * (round_.trades[turn.me].bands == BANDS)
+            own = self.parameters.keep * evenness(turn.site)
             values = (trained.values - turn.model.values).mul_(own).add_(summed)
         return Weights(torch.where(bought, values, turn.model.values, out=values), trained.buffers)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from fairmesh.crypto.layout import BANDS, Layout
 
 _SMALL_SHARE = 1 / 16  # of the model, for all small tensors together
-_FEWEST_BANDS = 3  # over which they are spread; they fill at most half of their bands
+_FEWEST_BANDS = 4  # over which they are spread; they fill at most half of their bands
 
 
 class Placement:

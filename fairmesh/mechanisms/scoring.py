@@ -236,26 +236,16 @@ def _accuracy(answers: Labels, asked: Flags, classes: int, truth: Labels | None)
     return accuracy, (errors**2).sum(1) * errors.size / freedom
 
 
-def _disparity(values: Floats, noise: float) -> float:
-    """By how many standard deviations the values' spread exceeds that of noise with this variance."""
-    return _deviations(len(values) * float(values.var()) / noise, max(1, len(values) - 1))
-
-
 def _pool_equals(values: Floats, variances: Floats, evidence: float = LIKELY) -> Floats:
     """Split members at the widest gap until no group's spread exceeds its noise; each gets its mean.
 
-    Each difference found makes further ones likelier, so they need less evidence. Members that surely differ,
-    but with no clear gap between them, keep their own figures, except the best: noise would cost them most.
+    Each difference found makes further ones likelier, so they need less evidence.
     """
-    noise = max(float(variances.mean()), 1e-12)
-    found = _disparity(values, noise)
-    if found < evidence:
+    spread = float(((values - values.mean()) ** 2).sum() / max(variances.mean(), 1e-12))
+    if len(values) == 1 or _deviations(spread, len(values) - 1) < evidence:
         return np.full(len(values), values.mean())
     cuts = np.unique(values)[:-1]
     cut = min(cuts, key=lambda at: sum(len(v) * v.var() for v in (values[values <= at], values[values > at])))
-    if found > SURE and values[values > cut].min() - cut < SURE * math.sqrt(noise):
-        level = next(low for low in np.sort(values) if _disparity(values[values >= low], noise) < 1)
-        return np.where(values >= level, values[values >= level].mean(), values)
     pooled = np.empty(len(values))
     for side in (values <= cut, values > cut):
         pooled[side] = _pool_equals(values[side], variances[side], max(0, evidence - 1))

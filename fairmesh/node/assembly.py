@@ -15,7 +15,6 @@ from fairmesh.learning.settings import ModelSettings, PrivateTraining, default_m
 from fairmesh.learning.splits import hold_out
 from fairmesh.mechanisms.base import Mechanism
 from fairmesh.mechanisms.catalog import build_mechanism
-from fairmesh.mechanisms.completion import strictness
 from fairmesh.mechanisms.turn import PublicProbes, Site, derive_seed
 from fairmesh.node.choices import Choices
 from fairmesh.task import Outline, Task, complete
@@ -81,7 +80,7 @@ def finish_task(
     )
 
 
-def terms_of(task: Task, learner: Learner, mechanism: Mechanism, probes: PublicProbes | None) -> Terms:
+def terms_of(task: Task, learner: Learner, mechanism: Mechanism) -> Terms:
     return Terms(
         task_hash=task.digest,
         founders=task.founders,
@@ -93,7 +92,6 @@ def terms_of(task: Task, learner: Learner, mechanism: Mechanism, probes: PublicP
         benchmark_every=mechanism.benchmark_every,
         patience=task.patience,
         muster=task.muster,
-        strictness=strictness(sum(learner.sizes), labelled=bool(probes and probes.targets is not None)),
         allowance=mechanism.allowance,
     )
 

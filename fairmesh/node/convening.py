@@ -47,8 +47,7 @@ def draft_task(
             notes.append("the probes have labels: scores will be sharper, but a member could copy them")
     task = assembly.finish_task(outline, accounts, learner, public)
     assembly.build_site(task, learner, "the convener", loaded.train, None, public)  # as `join` will
-    terms = assembly.terms_of(task, learner, build_mechanism(task.mechanism), public)
-    return DraftedTask(task, terms, notes)
+    return DraftedTask(task, assembly.terms_of(task, learner, build_mechanism(task.mechanism)), notes)
 
 
 def publish(drafted: DraftedTask, convener: Identity, url: str) -> str:

@@ -22,7 +22,7 @@ def account(index):
 
 def terms(founders, **changes):
     addresses = tuple(account(index).address for index in range(founders))
-    return replace(Terms(WORD, addresses, 3, 4, 1000, Market.BANDS, 3000, 0, 10, 60, SCALE), **changes)
+    return replace(Terms(WORD, addresses, 3, 4, 1000, Market.BANDS, 3000, 0, 10, 60), **changes)
 
 
 def answer(ledger, member, **changes):

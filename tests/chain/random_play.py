@@ -34,8 +34,9 @@ def random_terms(rng, market):
         market=market,
         rounds=rng.randint(2, 8),
         tensors=rng.choice([1, 2, 5, 32, 33, 70]),
-        parameters=rng.choice([7, 1000, 2**64 - 1]),
-        strictness=rng.choice([0, 150, 4000, SCALE, 2**16 - 1]),
+        parameters=rng.choice(
+            [7, 1000, 2**64 - 1] if market == Market.PAIRWISE else [1000, 30_000, 2**64 - 1]
+        ),
         benchmark_every=rng.choice([0, 0, 1, 3]),
         allowance=rng.choice([0, 9, 60, 60, 2**32 - 1]) if market == Market.OPEN else 0,
     )

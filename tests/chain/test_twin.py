@@ -51,29 +51,23 @@ class Game:
 
 
 @pytest.mark.parametrize(
-    ("reputations", "strictness", "shares"),
+    ("reputations", "parameters", "shares"),
     [
-        ([8000, 8000, 8000], SCALE, [64, 64, 64]),
-        ([9000, 8850, 8800], SCALE, [64, 64, 64]),  # all within 200
-        # 40 is forgiven: 1 + .98 (8.3 + 3.9) is 13.0, and 1 + .89 (1.7 + 3.5) is 5.6.
-        ([9000, 8790, 8000], SCALE, [64, 13, 6]),
-        ([9000, 5000, 3000], SCALE, [64, 2, 1]),  # 1 + .56 (0.4 + 1.9), and 1 + .33 (0.3 + 0.8)
-        ([9000, 8790, 8000], 100, [64, 61, 45]),  # 1 + .98 (57.0 + 4.0), and 1 + .89 (44.6 + 4.0)
+        ([8000, 8000, 8000], 10**6, [64, 64, 64]),
+        ([9000, 8750, 8700], 10**6, [64, 64, 64]),  # all within 300
+        (
+            [9000, 8790, 8000],
+            10**6,
+            [64, 23, 8],
+        ),  # 90 is forgiven: 1 + .99 (10.8 + 11.3), 1 + .90 (1.7 + 6.1)
+        ([9000, 4485, 3000], 10**6, [64, 2, 2]),  # 15 is forgiven: 1 + .5 (0.4 + 2.0), 1 + .33 (0.3 + 1.5)
+        ([9000, 8790, 8000], 1000, [64, 54, 29]),  # a sixteenth of each gap is felt
     ],
 )
-def test_reputation_sets_shares_and_opening_balances(reputations, strictness, shares):
-    game = Game(3, strictness=strictness).rate(reputations).until(Phase.SUMMING)
+def test_reputation_sets_shares_and_opening_balances(reputations, parameters, shares):
+    game = Game(3, parameters=parameters).rate(reputations).until(Phase.SUMMING)
     assert [trade.bands for trade in game.ledger.sealed.trades.values()] == shares
     assert game.column("credits") == [400 * share for share in shares]
-
-
-@pytest.mark.parametrize(
-    ("reputation", "bought"),
-    [(8000, [6] * 4 + [5] * 6), (5600, [2] * 10)],  # worth 5.61 and 2.67 bands
-)
-def test_a_fraction_of_a_band_lasts_for_its_square_of_the_run_unless_bands_are_few(reputation, bought):
-    game = Game(3, rounds=10).rate([9000, 9000, reputation]).until(Phase.FINISHED)
-    assert [ended.trades[2].bands for ended in game.ledger.history] == bought
 
 
 @pytest.mark.parametrize("market", [Market.BANDS, Market.OPEN])

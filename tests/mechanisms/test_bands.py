@@ -126,24 +126,9 @@ def unequal():
 def test_a_buyer_opens_a_prefix_of_the_one_sum_and_nothing_else(unequal):
     network, seen = unequal
     bands = [trade.bands for trade in network.chain.ledger.history[-1].trades.values()]
-    assert bands == [64, 64, 49, 17]
+    assert bands == [64, 64, 38, 12]
     for member, count in enumerate(bands):
         assert torch.equal(seen[12][member].opened, seen[12][0].opened * (band_numbers(network) < count))
-
-
-def test_a_lapsed_band_keeps_its_last_value_and_does_not_hold_the_sum_back():
-    network = network_of(Bands, (8000, 8000, 8000, 5000), steps=[0.01] * 4, rounds=8)
-    network.run()
-    bought = [ended.trades[3].bands for ended in network.chain.ledger.history]
-    lasted = bought.count(bought[0])
-    assert 0 < lasted < 8
-    assert bought[lasted:] == [bought[0] - 1] * (8 - lasted)
-    band = placement_of(network.cores[0].state.site.layout).spread(torch.arange(BANDS))
-    whole, own = learnt(network, 0), learnt(network, 3)
-    assert whole.max() - whole.min() < 1e-4
-    assert torch.equal(own[band < bought[-1]], whole[band < bought[-1]])
-    assert ((own[band == bought[-1]] >= 0.009 * lasted) & (own[band == bought[-1]] < whole.min())).all()
-    assert not own[band > bought[-1]].any()
 
 
 def test_every_band_makes_the_best_model_and_few_still_beat_training_alone(unequal):

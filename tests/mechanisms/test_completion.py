@@ -4,20 +4,19 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fairmesh.chain.opinions import SCALE
 from fairmesh.chain.state import BANDS
 from fairmesh.crypto.layout import Layout
 from fairmesh.learning.learner import TensorSpec, Weights
 from fairmesh.learning.samples import Samples
-from fairmesh.mechanisms.completion import complete, evenness, hedge, strictness, to_export, to_train
+from fairmesh.mechanisms.completion import TO_EXPORT, complete, evenness, hedge
 from tests.networks import small_network
 
 QUARTER = torch.arange(BANDS) < BANDS // 4
 
 
-def site_with(targets, classes=tuple("abcd"), privacy=None, units=4):
+def site_with(targets, classes=tuple("abcd"), privacy=None):
     """A wide tensor and a narrow one, with initial values of 1."""
-    tensors, sizes = (TensorSpec("wide", (units, 3200)), TensorSpec("narrow", (80, 16))), (units * 3200, 1280)
+    tensors, sizes = (TensorSpec("wide", (4, 3200)), TensorSpec("narrow", (80, 16))), (12_800, 1280)
     learner = SimpleNamespace(
         schema=SimpleNamespace(classes=classes),
         privacy=privacy,
@@ -36,13 +35,7 @@ def completed(targets, *, shared, alone):
     turn = SimpleNamespace(
         site=site, model=model, standalone=Weights(site.learner.initial.values + alone, {})
     )
-    return (complete(turn, QUARTER, 80).values - 1).split(site.learner.sizes)
-
-
-def test_small_models_and_unlabelled_probes_make_a_gap_cost_less():
-    assert strictness(100_000, labelled=True) == strictness(10**9, labelled=True) == SCALE
-    assert strictness(10**9, labelled=False) < SCALE / 2
-    assert 0 < strictness(1, labelled=True) < strictness(20_000, labelled=True) < SCALE / 10
+    return (complete(turn, QUARTER, TO_EXPORT).values - 1).split(site.learner.sizes)
 
 
 def test_evenness_is_the_effective_share_of_classes():
@@ -68,32 +61,10 @@ def test_wide_tensors_and_skewed_members_trust_the_purchase_more():
     assert completed([0] * 200, shared=1, alone=0)[1].mean() > 0.5
 
 
-def exported(turn, owned):
-    return to_export(turn, owned, torch.ones(BANDS))
-
-
-def standalone_share(finish, bands, *, units=32, probes=True):
-    """How much of the wide tensor comes from the standalone model."""
-    site = site_with([0, 1, 2, 3] * 50, units=units)
-    site.labelled_probes, initial = probes, site.learner.initial
-    turn = SimpleNamespace(site=site, model=initial, standalone=Weights(initial.values + 1, {}))
-    return float(finish(turn, torch.arange(BANDS) < bands).values[0] - 1)
-
-
-@pytest.mark.parametrize("finish", [to_train, exported])
-def test_enough_bands_of_a_large_model_need_little_of_the_standalone_one(finish):
-    assert standalone_share(finish, 12) < standalone_share(finish, 12, units=4) / 10
-
-
-@pytest.mark.parametrize("finish", [to_train, exported])
-def test_without_labelled_probes_a_member_leans_on_its_standalone_model(finish):
-    assert standalone_share(finish, 12, probes=None) > 10 * standalone_share(finish, 12)
-
-
 @pytest.mark.parametrize("owned", [False, True])
 def test_with_no_band_or_every_band_there_is_nothing_to_complete(owned):
     turn = SimpleNamespace(model=object())
-    assert complete(turn, torch.full([BANDS], owned), 80) is turn.model
+    assert complete(turn, torch.full([BANDS], owned), TO_EXPORT) is turn.model
 
 
 def test_a_purchase_that_does_worse_on_labelled_probes_gives_way_to_the_standalone_model():

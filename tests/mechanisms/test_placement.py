@@ -6,10 +6,10 @@ from fairmesh.crypto.layout import BANDS, Layout
 from fairmesh.mechanisms.placement import Placement
 
 
-def test_biases_and_the_output_layer_lie_in_the_first_three_bands():
+def test_biases_and_the_output_layer_lie_in_the_first_four_bands():
     shares = Placement(Layout([128, 100_352, 64, 8192, 10, 640], seed=0)).shares
-    assert torch.allclose(shares[[0, 2, 4, 5], :3].sum(1), torch.ones(4))
-    assert (shares[5, :3] - 1 / 3).abs().max() < 0.06
+    assert torch.allclose(shares[[0, 2, 4, 5], :4].sum(1), torch.ones(4))
+    assert (shares[5, :4] - 1 / 4).abs().max() < 0.06
     assert (shares[[1, 3]] - 1 / BANDS).abs().max() < 0.2 / BANDS
 
 

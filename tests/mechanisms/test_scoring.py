@@ -122,14 +122,6 @@ def test_a_weak_member_leaves_the_others_equal():
     assert len(set(found[1:])) == 1
 
 
-def test_members_that_differ_without_a_clear_gap_are_not_grouped_except_the_best():
-    _, truth, answers = panel(0, [*np.linspace(0.78, 0.85, 7), 0.87, 0.87, 0.87])
-    measured = [np.mean([(row[truth == label] == label).mean() for label in range(10)]) for row in answers]
-    found = beliefs(answers, truth=truth)
-    assert found[:5] == pytest.approx(SCALE * (np.array(measured[:5]) - 0.1), abs=1)
-    assert (found[-3:] == found.max()).all()
-
-
 @pytest.mark.parametrize("spread", [1, 10])
 def test_answers_without_information_leave_everyone_equal(spread):
     found = beliefs(np.random.default_rng(0).integers(spread, size=(6, 500)))

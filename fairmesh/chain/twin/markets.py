@@ -7,35 +7,27 @@ from fairmesh.chain.twin import wages
 BAND_PRICE = 100
 LOWEST_SHARE = 1  # bands
 _OPENING_ROUNDS = 4  # that an opening balance pays for
-_EQUALS = 200  # members whose reputations all lie this close get every band
-_STEEP, _STEEP_GAP = 59, 28  # bands that a small gap already costs, and the gap that costs half of them
-_GRADUAL, _GRADUAL_GAP = BANDS - LOWEST_SHARE - _STEEP, 7500  # the rest, and the gap that costs them all
-_FRACTIONS_FROM = 3  # bands; with fewer, one more is worth too much, however stale
+_EQUALS = 300  # members whose reputations all lie this close get every band
+_STEEP, _STEEP_GAP = 50, 33  # bands that a small gap already costs, and the gap that costs half of them
+_GRADUAL, _GRADUAL_GAP = BANDS - LOWEST_SHARE - _STEEP, 800  # the same for the rest
+_WIDE_MODEL = 100_000  # parameters; a smaller model's bands hold less, so a gap costs fewer of them
+_MOST_RELIEF = 16
 _VESTING = 80  # bands at full attendance; above 64, so that a few absences cost nothing
 
 
 def share(ledger: Ledger, member: int) -> int:
-    """The bands that a member is worth in this round.
-
-    A fraction of a band is that band for the run's first rounds, in which most is learnt.
-    """
-    whole, part = divmod(worth(ledger, member), SCALE)
-    rounds = (part**2 * ledger.terms.rounds + SCALE**2 // 2) // SCALE**2
-    return whole + (whole >= _FRACTIONS_FROM and ledger.settled < rounds)
-
-
-def worth(ledger: Ledger, member: int) -> int:
-    """In basis points of a band. The curve is steep, since a few bands make a good model."""
+    """The bands that a reputation is worth. The curve is steep, since a few bands make a good model."""
     entry = ledger.members[member]
     if entry.reinstated:
-        return SCALE * LOWEST_SHARE
+        return LOWEST_SHARE
     ranked = [ledger.members[m].reputation for m in ledger.trusted if not ledger.members[m].reinstated]
     forgiven = _EQUALS**2 // max(1, max(ranked) - min(ranked))
     gap, top = max(0, max(ranked) - entry.reputation - forgiven), max(1, *ranked)
-    felt = gap * ledger.terms.strictness // SCALE
+    size = min(_WIDE_MODEL, max(_WIDE_MODEL // _MOST_RELIEF, ledger.terms.parameters))
+    felt = gap * size // _WIDE_MODEL
     steep = SCALE * _STEEP * _STEEP_GAP // (_STEEP_GAP + felt)
-    gradual = SCALE * _GRADUAL * max(0, _GRADUAL_GAP - felt) // _GRADUAL_GAP
-    return SCALE * LOWEST_SHARE + (steep + gradual) * (top - gap) // top
+    gradual = SCALE * _GRADUAL * _GRADUAL_GAP // (_GRADUAL_GAP + felt)
+    return LOWEST_SHARE + ((steep + gradual) * (top - gap) // top + SCALE // 2) // SCALE
 
 
 def vested(ledger: Ledger, member: int) -> int:
@@ -61,11 +53,11 @@ def quote(ledger: Ledger, roster: list[int]) -> dict[int, Trade]:
             m: Trade(shared[m], min(shared[m], traded), wage)
             for m, wage in wages.quote(ledger, roster).items()
         }
-    due = {m: min(share(ledger, m), shared[m], traded, vested(ledger, m)) for m in roster}
-    bought = {m: min(due[m], ledger.members[m].credits // BAND_PRICE) for m in roster}
+    worth = {m: min(share(ledger, m), shared[m], traded, vested(ledger, m)) for m in roster}
+    bought = {m: min(worth[m], ledger.members[m].credits // BAND_PRICE) for m in roster}
     pot = BAND_PRICE * sum(bought.values()) + ledger.pool
-    total = sum(due.values())
-    return {m: Trade(shared[m], bought[m], pot * due[m] // total, BAND_PRICE * bought[m]) for m in roster}
+    total = sum(worth.values())
+    return {m: Trade(shared[m], bought[m], pot * worth[m] // total, BAND_PRICE * bought[m]) for m in roster}
 
 
 def _quote_pairwise(ledger: Ledger, roster: list[int]) -> dict[int, Trade]:

@@ -17,7 +17,7 @@ from fairmesh.chain.opinions import SCALE, Opinion
 from fairmesh.chain.state import BANDS, MIN_ROSTER, Ledger, Round
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.bands import Bands, shared_sum
-from fairmesh.mechanisms.completion import to_train
+from fairmesh.mechanisms.completion import TO_TRAIN, complete
 from fairmesh.mechanisms.guard import checks
 from fairmesh.mechanisms.guard.evidence import Grade
 from fairmesh.mechanisms.guard.inquiry import Docket, Inquiry, Note
@@ -136,7 +136,9 @@ class GuardedBands(Bands):
 
         def outputs(after: Tensor) -> Tensor:
             after = after if bands == BANDS else torch.where(bought, after, values)
-            moved = to_train(replace(turn, model=replace(turn.model, values=after)), prefix | (held > 0))
+            moved = complete(
+                replace(turn, model=replace(turn.model, values=after)), prefix | (held > 0), TO_TRAIN
+            )
             return site.learner.outputs(site.learner.calibrate(moved, rows.samples), rows.samples.inputs)
 
         found = [outputs(after) for after in (values, trained.values, summed)]
