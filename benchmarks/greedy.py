@@ -35,11 +35,12 @@ def greedy_scores(states: Sequence[State], bands: Sequence[int], test: Samples) 
         poorer = [
             model.values for model, count in zip(models, bands, strict=True) if 0 < count <= bands[member]
         ]
+        owned = torch.arange(BANDS) < bands[member]
         tries = {
-            "rescale": _rescaled(state),
+            "rescale": _rescaled(state, owned),
             "fine-tune": _tuned(state, models[member]),
             "refit": [_refitted(state, models[member])],
-            "low-rank": [_interpolated(state, models[member])],
+            "low-rank": [_interpolated(state, models[member], owned)],
             "pool": [replace(models[member], values=torch.stack(poorer).mean(0))],
         }
         for strategy, candidates in tries.items():
@@ -47,12 +48,8 @@ def greedy_scores(states: Sequence[State], bands: Sequence[int], test: Samples) 
     return scores
 
 
-def _owned(state: State) -> Tensor:
-    return state.turn().memory["held"] > 0
-
-
-def _rescaled(state: State) -> list[Weights]:
-    return [complete(state.turn(), _owned(state), narrow) for narrow in _NARROW]
+def _rescaled(state: State, owned: Tensor) -> list[Weights]:
+    return [complete(state.turn(), owned, narrow) for narrow in _NARROW]
 
 
 def _tuned(state: State, model: Weights) -> list[Weights]:
@@ -83,11 +80,11 @@ def _refitted(state: State, model: Weights) -> Weights:
     return replace(model, values=values)
 
 
-def _interpolated(state: State, model: Weights) -> Weights:
+def _interpolated(state: State, model: Weights, owned: Tensor) -> Weights:
     """Predicts a unit's missing weights from its bought ones, by how they covary in the standalone model."""
     turn, learner = state.turn(), state.site.learner
     values, alone = model.values.clone(), turn.standalone.values - learner.initial.values
-    known = placement_of(turn.site.layout).spread(_owned(state))
+    known = placement_of(turn.site.layout).spread(owned)
     vectors = values, known, alone, turn.model.values - turn.standalone.values, turn.standalone.values
     for tensor, *parts in zip(learner.tensors, *(v.split(list(learner.sizes)) for v in vectors), strict=True):
         if len(tensor.shape) < 2 or parts[1].all():
