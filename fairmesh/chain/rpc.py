@@ -34,7 +34,7 @@ WIDEST_LOG_RANGE = 5000
 TRANSACTION_GAS_CAP = 2**24  # EIP-7825; no method says whether a chain has it
 
 # Clients agree on no error codes, so their words have to do.
-NONCE_TAKEN = re.compile("nonce|underpriced", re.IGNORECASE)
+NONCE_TAKEN = re.compile("nonce|underpriced|can't be replaced", re.IGNORECASE)
 ALREADY_SENT = re.compile("already known|known transaction|already imported", re.IGNORECASE)
 TOO_MUCH_GAS = re.compile("gas limit", re.IGNORECASE)
 

@@ -179,6 +179,19 @@ async def test_gas_falls_to_the_cap_for_one_transaction(priced):
     assert int(sent["gas"], 16) == 2**24
 
 
+@pytest.mark.parametrize("message", ["nonce too low", "transaction can't be replaced, mining has started"])
+async def test_a_nonce_that_another_transaction_took_is_asked_for_again(priced, message):
+    refusals = [{"error": {"code": -32000, "message": message}}]
+
+    def taken(method, _, forward):
+        return refusals.pop() if method == "eth_sendRawTransaction" and refusals else forward()
+
+    with proxy(priced, taken) as url:
+        async with Rpc(url) as rpc:
+            assert await rpc.code(await deploy_notes(rpc))
+    assert not refusals
+
+
 async def test_an_unfunded_account_is_named(priced):
     async with Rpc(priced) as rpc:
         with pytest.raises(ChainError, match=f"fund the account {STRANGER.address}"):
