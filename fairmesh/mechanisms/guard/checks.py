@@ -54,11 +54,13 @@ def excess_length(step: float, own: float, size_ratio: float) -> float:
     return step / (_LENGTH * own * max(1.0, size_ratio)) if own else 0.0
 
 
-def excess_harm(site: Site, rows: Rows, outputs: list[Tensor], lead: float, inquiry: Inquiry) -> float:
+def excess_harm(
+    site: Site, rows: Rows, outputs: list[Tensor], lead: float, inquiry: Inquiry, missed: int = 0
+) -> float:
     """By how much the sum raises the loss, or lags behind the member's update.
 
     `outputs` are from before the round, after the update and after the sum. `lead` is the lag that the
-    member expects of these sellers.
+    member expects of these sellers. The sum also holds the steps of `missed` earlier ones.
     """
     learner, targets = site.learner, rows.samples.targets
     if not all(output.isfinite().all() for output in outputs[:2]):
@@ -67,7 +69,9 @@ def excess_harm(site: Site, rows: Rows, outputs: list[Tensor], lead: float, inqu
         return math.inf
     before, own, summed = (_loss(output, targets, learner.training.class_balance) for output in outputs)
     guessing = math.log(outputs[0].shape[1]) or 1.0
-    worsening = (summed - before) / (0.25 * max(0.0, own - before) + 0.02 * before + 0.005 * guessing)
+    # Each honest sum may pull away from a member's own rows, by a part of what its update wins back.
+    swing = max(0.25 * (own - before), (1 + missed) * rows.flattery * (before - own))
+    worsening = (summed - before) / (swing + 0.02 * before + 0.005 * guessing)
 
     before, own, summed = (separation(output, targets) for output in outputs)
     shortfall, least = _KEEN if inquiry.open else _AUDIT if inquiry.level and not rows.flattery else _CALM

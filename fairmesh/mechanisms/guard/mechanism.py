@@ -142,7 +142,8 @@ class GuardedBands(Bands):
             return site.learner.outputs(site.learner.calibrate(moved, rows.samples), rows.samples.inputs)
 
         found = [outputs(after) for after in (values, trained.values, summed)]
-        return max(excess, checks.excess_harm(site, rows, found, lead, inquiry))
+        missed = max(0, inquiry.kept - int(held.max()))
+        return max(excess, checks.excess_harm(site, rows, found, lead, inquiry, missed))
 
     def personalise(self, turn: Turn) -> Weights:
         expected = self._expected(turn)

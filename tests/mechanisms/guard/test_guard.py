@@ -133,6 +133,19 @@ def test_members_with_two_classes_or_few_rows_raise_no_alarm():
     assert (out_of(network), inquiry_of(network).refused) == ([], set())
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_member_with_two_classes_catches_up_after_an_absence_though_sums_raise_its_own_loss(seed):
+    experiment = small_experiment(5, rounds=10, task=BRISK | {"seed": seed}, samples=1000)
+    narrow, *rest = experiment.peers
+    two = narrow.samples.take((narrow.samples.targets < 2).nonzero()[:, 0])
+    unlabelled = replace(experiment.probes, targets=None)
+    network, _ = in_memory(
+        replace(experiment, peers=(replace(narrow, samples=two), *rest), probes=unlabelled)
+    )
+    network.run(keep_away(network, 0, leaves=2, returns=8))
+    assert network.cores[0].state.turn().memory["held"].max() == 10
+
+
 def test_a_member_that_missed_the_verdict_carries_no_poison_back():
     network = small_network(5, rounds=7, task=BRISK)
     poisoner, ledger = network.cores[4].state.mechanism, network.chain.ledger
