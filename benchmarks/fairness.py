@@ -27,6 +27,7 @@ from fairmesh.lab.simulator import in_memory
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.catalog import build_mechanism
 from fairmesh.mechanisms.settings import MechanismSettings, Sight
+from fairmesh.mechanisms.turn import Turn
 from fairmesh.node.choices import Choices
 from fairmesh.task import Outline
 
@@ -84,7 +85,14 @@ def run(work: Work, mechanism: str, cache: Path) -> dict[str, Any]:
     scores: dict[str, Any] = {field: [getattr(peer, field) for peer in peers] for field in fields}
     if mechanism == "bands" and not work.private and work.split in SPLITS:
         scores["greedy"] = greedy_scores(states, scores["bands"], experiment.test)
+        scores["on_probes"] = [_score_on_probes(state.turn()) for state in states]
     return scores
+
+
+def _score_on_probes(turn: Turn) -> float:
+    learner, probes = turn.site.learner, turn.site.labelled_probes
+    assert probes is not None
+    return learner.evaluate(turn.standalone, probes)[learner.metric]
 
 
 def schedule(folders: dict[str, str]) -> list[tuple[Work, str]]:

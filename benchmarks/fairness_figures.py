@@ -46,6 +46,7 @@ class Result:
     reputation: list[int]
     bands: list[int]
     greedy: dict[str, list[float]] | None = None
+    on_probes: Sequence[float] = ()  # the standalone models' scores
 
 
 Groups = dict[tuple[str, str, str], list[Result]]
@@ -91,6 +92,7 @@ def limits(groups: Groups) -> str:
                 data,
                 f"`{split}`",
                 f"{100 * alone.std(1).mean():.1f}",
+                _correlation([run.standalone for run in runs], [run.on_probes for run in runs]),
                 _correlation([run.standalone for run in runs], [run.reputation for run in runs]),
                 _correlation([run.standalone for run in private], [run.reputation for run in private]),
                 *(f"{100 * (s - final)[partial].mean():+.1f}" if partial.any() else "" for s in tried),
@@ -98,7 +100,7 @@ def limits(groups: Groups) -> str:
                 _correlation(alone.tolist(), best.tolist()),
             ]
         )
-    header = ["Data", "Split", "Standalone SD", "Reputation: public", "private"]
+    header = ["Data", "Split", "Standalone SD", "Probe accuracy", "Reputation: public", "private"]
     return table([*header, f"Greed: {STRATEGIES[0]}", *STRATEGIES[1:], "most", "Pearson, all greedy"], rows)
 
 

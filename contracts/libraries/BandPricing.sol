@@ -9,11 +9,12 @@ library BandPricing {
     uint256 internal constant PRICE = 100;
     uint256 internal constant LOWEST_SHARE = 1; // bands
     uint256 private constant _OPENING_ROUNDS = 4; // that an opening balance pays for
-    uint256 private constant _EQUALS = 300; // members whose reputations all lie this close get every band
+    uint256 private constant _EQUALS = 200; // members whose reputations all lie this close get every band
     uint256 private constant _STEEP = 50; // bands that a small gap already costs
     uint256 private constant _STEEP_GAP = 33; // that costs half of those
     uint256 private constant _GRADUAL = BANDS - LOWEST_SHARE - _STEEP;
     uint256 private constant _GRADUAL_GAP = 800;
+    uint256 private constant _REACH = 9_200; // of the top reputation: a gap this wide buys only the lowest share
     uint256 private constant _WIDE_MODEL = 100_000; // parameters; below it, a gap costs fewer bands
     uint256 private constant _MOST_RELIEF = 16;
     uint256 private constant _VESTING = 80; // bands at full attendance; above 64, so a few absences are free
@@ -26,11 +27,11 @@ library BandPricing {
     {
         uint256 forgiven = (_EQUALS * _EQUALS) / Math.max(1, highest - lowest);
         uint256 gap = Math.excess(highest, reputation + forgiven);
-        uint256 top = Math.max(1, highest);
+        uint256 reach = Math.max(1, (highest * _REACH) / SCALE);
         uint256 felt = (gap * Math.min(_WIDE_MODEL, Math.max(_WIDE_MODEL / _MOST_RELIEF, parameters))) / _WIDE_MODEL;
         uint256 steep = (SCALE * _STEEP * _STEEP_GAP) / (_STEEP_GAP + felt);
         uint256 gradual = (SCALE * _GRADUAL * _GRADUAL_GAP) / (_GRADUAL_GAP + felt);
-        return LOWEST_SHARE + (((steep + gradual) * (top - gap)) / top + SCALE / 2) / SCALE;
+        return LOWEST_SHARE + (((steep + gradual) * Math.excess(reach, gap)) / reach + SCALE / 2) / SCALE;
     }
 
     /// Entitlement grows with attendance, so joining for the last round doesn't buy the model.

@@ -79,6 +79,7 @@ contract LibrariesTest {
         VM.assertTrue(least >= BandPricing.LOWEST_SHARE);
         VM.assertTrue(least <= BandPricing.share(middle, lowest, highest, size));
         VM.assertEq(BandPricing.share(highest, lowest, highest, size), BANDS);
+        VM.assertEq(BandPricing.share(lowest / 8, 0, 9000, size), BandPricing.LOWEST_SHARE);
     }
 
     function _aboveMedian(uint256[] memory levels, uint256 nonZero) private pure returns (uint256 set) {

@@ -7,6 +7,7 @@ between them, so a member who was away, or whose share has grown, is up to date 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -19,12 +20,13 @@ from fairmesh.chain.opinions import Opinion
 from fairmesh.chain.state import BANDS, MIN_ROSTER, Ledger, Market, Round
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.base import Mechanism
-from fairmesh.mechanisms.completion import TO_EXPORT, TO_TRAIN, complete, evenness, hedge
+from fairmesh.mechanisms.completion import TO_EXPORT, TO_TRAIN, complete, evenness, hedge, likeness
 from fairmesh.mechanisms.placement import placement_of
 from fairmesh.mechanisms.turn import Offer, Sum, Turn, read_note
 from fairmesh.settings import Settings
 
-_TAPER = 0.5  # from 0, for the shared model as it is, to 1, for the mean of the members' models
+_TAPER = 0.8  # from 0, for the shared model as it is, to 1, for the mean of the members' models
+_SHAPING_BANDS = 6  # a member with fewer trains mostly on its standalone model, and shapes its bands less
 
 
 class BandParameters(Settings):
@@ -166,13 +168,19 @@ class Bands(_OneSum):
         held = _held(turn)
         if not held.any():
             return turn.standalone
-        last, owned = turn.ledger.history[int(held.max()) - 1], held > 0
-        use = torch.zeros(BANDS)
+        # With much of its standalone model in it, the blend would never name the classes that a member lacks.
+        owned, narrow = held > 0, TO_EXPORT * math.sqrt(evenness(turn.site))
+        blend = partial(complete, turn, owned, narrow, self._use(turn, held).pow(_TAPER))
+        model = super().personalise(replace(turn, model=blend()))
+        return hedge(turn, model, blend(cautious=True)) if turn.progress >= 1 and not owned.all() else model
+
+    def _use(self, turn: Turn, held: Tensor) -> Tensor:
+        """How much each band counted in the models that were trained, as of the member's last purchase."""
+        last, use = turn.ledger.history[int(held.max()) - 1], torch.zeros(BANDS)
         for member, weight in capped_weights(self.sizes(turn.ledger, last)).items():
-            bands = int(owned.sum()) if member == turn.me else max(1, last.trades[member].bands)
-            use[:bands] += weight / bands
-        model = super().personalise(replace(turn, model=complete(turn, owned, TO_EXPORT, use.pow(_TAPER))))
-        return hedge(turn, model) if turn.progress >= 1 and not owned.all() else model
+            bands = int((held > 0).sum()) if member == turn.me else max(1, last.trades[member].bands)
+            use[:bands] += weight / bands * min(1, bands / _SHAPING_BANDS) ** 2
+        return use
 
     def _apply(self, turn: Turn, round_: Round, trained: Weights, summed: Tensor) -> Weights:
         before = _shared(turn)
@@ -185,7 +193,7 @@ class Bands(_OneSum):
             values = self._spread(turn, current * -momentum)
             torch.lerp(summed, before, values, out=values)
         else:  # nobody will build on this model, so it may lean to the member's own rows
-            own = self.parameters.keep * evenness(turn.site)
+            own = self.parameters.keep * likeness(turn.site)
             values = (trained.values - turn.model.values).mul_(own).add_(summed)
         return Weights(torch.where(bought, values, turn.model.values, out=values), trained.buffers)
 

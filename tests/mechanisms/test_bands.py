@@ -126,7 +126,7 @@ def unequal():
 def test_a_buyer_opens_a_prefix_of_the_one_sum_and_nothing_else(unequal):
     network, seen = unequal
     bands = [trade.bands for trade in network.chain.ledger.history[-1].trades.values()]
-    assert bands == [64, 64, 38, 12]
+    assert bands == [64, 64, 37, 12]
     for member, count in enumerate(bands):
         assert torch.equal(seen[12][member].opened, seen[12][0].opened * (band_numbers(network) < count))
 

@@ -11,12 +11,11 @@ from fairmesh.learning.samples import Samples
 from fairmesh.mechanisms.completion import TO_EXPORT, complete, evenness, hedge
 from tests.networks import small_network
 
-QUARTER = torch.arange(BANDS) < BANDS // 4
 
-
-def site_with(targets, classes=tuple("abcd"), privacy=None):
+def site_with(targets, classes=tuple("abcd"), privacy=None, probes=None, scale=1):
     """A wide tensor and a narrow one, with initial values of 1."""
-    tensors, sizes = (TensorSpec("wide", (4, 3200)), TensorSpec("narrow", (80, 16))), (12_800, 1280)
+    tensors = TensorSpec("wide", (4 * scale, 3200)), TensorSpec("narrow", (80 * scale, 16))
+    sizes = 12_800 * scale, 1280 * scale
     learner = SimpleNamespace(
         schema=SimpleNamespace(classes=classes),
         privacy=privacy,
@@ -25,17 +24,17 @@ def site_with(targets, classes=tuple("abcd"), privacy=None):
         initial=Weights(torch.ones(sum(sizes)), {}),
     )
     samples = Samples(torch.zeros(len(targets), 1), torch.tensor(targets))
-    return SimpleNamespace(learner=learner, layout=Layout(sizes, 0), samples=samples)
+    return SimpleNamespace(learner=learner, layout=Layout(sizes, 0), samples=samples, labelled_probes=probes)
 
 
-def completed(targets, *, shared, alone):
-    """How far each tensor has moved, for a member with a quarter of the bands."""
-    site = site_with(targets)
-    model = Weights(1.0 + shared * site.layout.spread(QUARTER), {})
+def completed(targets, *, shared, alone, bands=BANDS // 4, cautious=False, **options):
+    """How far each tensor has moved."""
+    site, owned = site_with(targets, **options), torch.arange(BANDS) < bands
+    model = Weights(1.0 + shared * site.layout.spread(owned), {})
     turn = SimpleNamespace(
         site=site, model=model, standalone=Weights(site.learner.initial.values + alone, {})
     )
-    return (complete(turn, QUARTER, TO_EXPORT).values - 1).split(site.learner.sizes)
+    return (complete(turn, owned, TO_EXPORT, cautious=cautious).values - 1).split(site.learner.sizes)
 
 
 def test_evenness_is_the_effective_share_of_classes():
@@ -61,6 +60,16 @@ def test_wide_tensors_and_skewed_members_trust_the_purchase_more():
     assert completed([0] * 200, shared=1, alone=0)[1].mean() > 0.5
 
 
+def test_a_skewed_member_drops_its_standalone_model_only_if_it_has_bands_enough_and_can_check_the_result():
+    def kept(targets=(0, 1) * 100, **changes):
+        options = {"probes": object(), "scale": 10} | changes
+        return float(completed(targets, shared=0, alone=1, **options)[1].mean())
+
+    assert kept() < 0.02
+    assert min(kept(probes=None), kept(cautious=True), kept(bands=3), kept(scale=1)) > 0.5
+    assert kept((0, 1, 2, 3) * 50) == pytest.approx(0.75, abs=0.01)
+
+
 @pytest.mark.parametrize("owned", [False, True])
 def test_with_no_band_or_every_band_there_is_nothing_to_complete(owned):
     turn = SimpleNamespace(model=object())
@@ -74,4 +83,5 @@ def test_a_purchase_that_does_worse_on_labelled_probes_gives_way_to_the_standalo
     ruined = replace(turn.model, values=-3 * turn.model.values)
     assert hedge(turn, ruined) is turn.standalone
     assert hedge(replace(turn, standalone=ruined), turn.model) is turn.model
+    assert torch.equal(hedge(replace(turn, standalone=ruined), ruined, turn.model).values, turn.model.values)
     assert hedge(replace(turn, site=replace(turn.site, probes=None)), ruined) is ruined

@@ -7,9 +7,10 @@ from fairmesh.chain.twin import wages
 BAND_PRICE = 100
 LOWEST_SHARE = 1  # bands
 _OPENING_ROUNDS = 4  # that an opening balance pays for
-_EQUALS = 300  # members whose reputations all lie this close get every band
+_EQUALS = 200  # members whose reputations all lie this close get every band
 _STEEP, _STEEP_GAP = 50, 33  # bands that a small gap already costs, and the gap that costs half of them
 _GRADUAL, _GRADUAL_GAP = BANDS - LOWEST_SHARE - _STEEP, 800  # the same for the rest
+_REACH = 9_200  # of the top reputation, in basis points: a gap this wide buys only the lowest share
 _WIDE_MODEL = 100_000  # parameters; a smaller model's bands hold less, so a gap costs fewer of them
 _MOST_RELIEF = 16
 _VESTING = 80  # bands at full attendance; above 64, so that a few absences cost nothing
@@ -22,12 +23,12 @@ def share(ledger: Ledger, member: int) -> int:
         return LOWEST_SHARE
     ranked = [ledger.members[m].reputation for m in ledger.trusted if not ledger.members[m].reinstated]
     forgiven = _EQUALS**2 // max(1, max(ranked) - min(ranked))
-    gap, top = max(0, max(ranked) - entry.reputation - forgiven), max(1, *ranked)
+    gap, reach = max(0, max(ranked) - entry.reputation - forgiven), max(1, max(ranked) * _REACH // SCALE)
     size = min(_WIDE_MODEL, max(_WIDE_MODEL // _MOST_RELIEF, ledger.terms.parameters))
     felt = gap * size // _WIDE_MODEL
     steep = SCALE * _STEEP * _STEEP_GAP // (_STEEP_GAP + felt)
     gradual = SCALE * _GRADUAL * _GRADUAL_GAP // (_GRADUAL_GAP + felt)
-    return LOWEST_SHARE + ((steep + gradual) * (top - gap) // top + SCALE // 2) // SCALE
+    return LOWEST_SHARE + ((steep + gradual) * max(0, reach - gap) // reach + SCALE // 2) // SCALE
 
 
 def vested(ledger: Ledger, member: int) -> int:
