@@ -57,12 +57,12 @@ class Game:
         ([9000, 8850, 8800], 10**6, [64, 64, 64]),  # all within 200
         # 40 is forgiven: 1 + .98 (8.1 + 10.7), 1 + .88 (1.7 + 5.9)
         ([9000, 8790, 8000], 10**6, [64, 19, 8]),
-        ([9000, 4485, 2500], 10**6, [64, 2, 1]),  # 1 + .46 (0.4 + 2.0), 1 + .22 (0.3 + 1.4)
+        ([9000, 4485, 500], 10**6, [64, 2, 1]),  # 1 + .46 (0.4 + 2.0), and a gap past 92% of the top
         ([9000, 8790, 8000], 1000, [64, 51, 27]),  # a sixteenth of each gap is felt
     ],
 )
 def test_reputation_sets_shares_and_opening_balances(reputations, parameters, shares):
-    game = Game(3, parameters=parameters).rate(reputations).until(Phase.SUMMING)
+    game = Game(3, parameters=parameters, threshold=100).rate(reputations).until(Phase.SUMMING)
     assert [trade.bands for trade in game.ledger.sealed.trades.values()] == shares
     assert game.column("credits") == [400 * share for share in shares]
 
