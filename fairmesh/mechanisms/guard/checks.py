@@ -33,6 +33,25 @@ class Rows:
     floor: float  # progress in logits below which shares mean nothing
 
 
+@dataclass(frozen=True)
+class Footing:
+    """How a member stands to a sum's sellers."""
+
+    pace: float  # their mean number of steps, as a multiple of its own
+    par: float  # the same for reputation
+    missed: int  # earlier sums, whose steps this one also holds
+
+    @property
+    def lead(self) -> float:
+        """A member with more rows or a better reputation than the sellers rightly outpaces their sum."""
+        return max(0.0, 1 - math.sqrt(self.pace), 1 - self.par)
+
+    @property
+    def deficit(self) -> float:
+        """By what share an honest sum outpaces a member with fewer steps. Fitted up to half as many."""
+        return math.pow(min(2.0, max(1.0, self.pace)), 0.4) - 1
+
+
 def rows_for(site: Site, number: int, *, keen: bool = False) -> Rows | None:
     """Labelled public probes if there are any. Otherwise the member's own."""
     count = min(_MOST_ROWS, max(_FEWEST_ROWS, len(site.samples) * site.learner.training.epochs // 4))
@@ -54,13 +73,10 @@ def excess_length(step: float, own: float, size_ratio: float) -> float:
     return step / (_LENGTH * own * max(1.0, size_ratio)) if own else 0.0
 
 
-def excess_harm(
-    site: Site, rows: Rows, outputs: list[Tensor], lead: float, inquiry: Inquiry, missed: int = 0
-) -> float:
+def excess_harm(site: Site, rows: Rows, outputs: list[Tensor], footing: Footing, inquiry: Inquiry) -> float:
     """By how much the sum raises the loss, or lags behind the member's update.
 
-    `outputs` are from before the round, after the update and after the sum. `lead` is the lag that the
-    member expects of these sellers. The sum also holds the steps of `missed` earlier ones.
+    `outputs` are from before the round, after the update and after the sum.
     """
     learner, targets = site.learner, rows.samples.targets
     if not all(output.isfinite().all() for output in outputs[:2]):
@@ -70,15 +86,16 @@ def excess_harm(
     before, own, summed = (_loss(output, targets, learner.training.class_balance) for output in outputs)
     guessing = math.log(outputs[0].shape[1]) or 1.0
     # Each honest sum may pull away from a member's own rows, by a part of what its update wins back.
-    swing = max(0.25 * (own - before), (1 + missed) * rows.flattery * (before - own))
+    swing = max(0.25 * (own - before), (1 + footing.missed) * rows.flattery * (before - own))
     worsening = (summed - before) / (swing + 0.02 * before + 0.005 * guessing)
 
     before, own, summed = (separation(output, targets) for output in outputs)
     shortfall, least = _KEEN if inquiry.open else _AUDIT if inquiry.level and not rows.flattery else _CALM
     progress = max(abs(own - before), least * abs(own), rows.floor)
     slack = 2 if inquiry.lenient else 1
-    lag = (own - summed) / progress - lead
+    lag = (own - summed) / progress - footing.lead
     if inquiry.open and inquiry.level and not (inquiry.lenient or rows.flattery):
+        lag += footing.deficit * max(0.0, own - before) / progress
         return max(worsening, (lag - _FREE_LAG) / _LAG_A_GRADE)
     return max(worsening / slack, lag / (shortfall * slack + rows.flattery))
 

@@ -128,10 +128,9 @@ class GuardedBands(Bands):
         if not (rows := checks.rows_for(site, round_.number, keen=inquiry.open)):
             return excess
 
-        # A member with more rows or a better reputation than the sellers rightly outpaces their sum.
         quality = _qualities(round_)
         par = sum(weights[0] * quality[m] for m, weights in sellers.items() if weights) / quality[turn.me]
-        lead = max(0.0, 1 - pace**0.5, 1 - par)
+        footing = checks.Footing(pace, par, missed=max(0, inquiry.kept - int(held.max())))
         bought = self._spread(turn, prefix)
 
         def outputs(after: Tensor) -> Tensor:
@@ -142,8 +141,7 @@ class GuardedBands(Bands):
             return site.learner.outputs(site.learner.calibrate(moved, rows.samples), rows.samples.inputs)
 
         found = [outputs(after) for after in (values, trained.values, summed)]
-        missed = max(0, inquiry.kept - int(held.max()))
-        return max(excess, checks.excess_harm(site, rows, found, lead, inquiry, missed))
+        return max(excess, checks.excess_harm(site, rows, found, footing, inquiry))
 
     def personalise(self, turn: Turn) -> Weights:
         expected = self._expected(turn)
