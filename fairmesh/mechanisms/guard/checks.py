@@ -85,8 +85,9 @@ def excess_harm(site: Site, rows: Rows, outputs: list[Tensor], footing: Footing,
         return math.inf
     before, own, summed = (_loss(output, targets, learner.training.class_balance) for output in outputs)
     guessing = math.log(outputs[0].shape[1]) or 1.0
-    # Each honest sum may pull away from a member's own rows, by a part of what its update wins back.
-    swing = max(0.25 * (own - before), (1 + footing.missed) * rows.flattery * (before - own))
+    # Each honest sum may pull away from a member's own rows, the more so the more its update wins back.
+    drift = (1 + footing.missed) * rows.flattery * max(before - own, 0.04 * guessing)
+    swing = max(0.25 * (own - before), drift)
     worsening = (summed - before) / (swing + 0.02 * before + 0.005 * guessing)
 
     before, own, summed = (separation(output, targets) for output in outputs)
