@@ -51,7 +51,7 @@ class Experiment:
         return assembly.finish_task(self.outline, founders, self.learner, self.probes)
 
     def terms(self, task: Task) -> Terms:
-        return assembly.terms_of(task, self.learner, build_mechanism(task.mechanism))
+        return assembly.terms_of(task, self.learner, build_mechanism(task.mechanism), self.probes)
 
     def site(self, task: Task, peer: Peer) -> Site:
         return assembly.build_site(task, self.learner, peer.name, peer.samples, peer.holdout, self.probes)

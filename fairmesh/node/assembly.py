@@ -80,7 +80,7 @@ def finish_task(
     )
 
 
-def terms_of(task: Task, learner: Learner, mechanism: Mechanism) -> Terms:
+def terms_of(task: Task, learner: Learner, mechanism: Mechanism, probes: PublicProbes | None) -> Terms:
     return Terms(
         task_hash=task.digest,
         founders=task.founders,
@@ -93,6 +93,8 @@ def terms_of(task: Task, learner: Learner, mechanism: Mechanism) -> Terms:
         patience=task.patience,
         muster=task.muster,
         allowance=mechanism.allowance,
+        # One band can make a model worse, and only labelled probes would show it.
+        least_bands=1 if probes and probes.targets is not None else 2,
     )
 
 

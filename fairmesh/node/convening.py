@@ -47,7 +47,8 @@ def draft_task(
             notes.append("the probes have labels: scores will be sharper, but a member could copy them")
     task = assembly.finish_task(outline, accounts, learner, public)
     assembly.build_site(task, learner, "the convener", loaded.train, None, public)  # as `join` will
-    return DraftedTask(task, assembly.terms_of(task, learner, build_mechanism(task.mechanism)), notes)
+    terms = assembly.terms_of(task, learner, build_mechanism(task.mechanism), public)
+    return DraftedTask(task, terms, notes)
 
 
 def publish(drafted: DraftedTask, convener: Identity, url: str) -> str:

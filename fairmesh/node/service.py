@@ -92,7 +92,7 @@ async def running(spec: NodeSpec) -> AsyncIterator[Node]:
         client: LedgerClient = await LedgerClient.open(
             rpc, location.contract, lambda entry: chronicle.record(client.ledger, entry)
         )
-        if client.ledger.terms != terms_of(spec.task, spec.site.learner, spec.mechanism):
+        if client.ledger.terms != terms_of(spec.task, spec.site.learner, spec.mechanism, spec.site.probes):
             raise FairmeshError(f"the contract {location.contract} pins another task; was the file edited?")
         await client.sync()
         store = Store(spec.home.state, owner_of(client.ledger, identity.address), Pager())

@@ -67,6 +67,11 @@ def test_reputation_sets_shares_and_opening_balances(reputations, parameters, sh
     assert game.column("credits") == [400 * share for share in shares]
 
 
+def test_the_terms_can_raise_the_lowest_share():
+    game = Game(3, parameters=10**6, threshold=100, least_bands=2).rate([9000, 8000, 500])
+    assert [trade.bands for trade in game.until(Phase.SUMMING).ledger.sealed.trades.values()] == [64, 8, 2]
+
+
 @pytest.mark.parametrize("market", [Market.BANDS, Market.OPEN])
 def test_nobody_buys_more_than_it_shares_or_than_three_share(market):
     game = Game(4, market=market)

@@ -6,11 +6,12 @@ import torch
 
 from fairmesh.chain.opinions import Opinion
 from fairmesh.chain.state import BANDS, Round, Trade
+from fairmesh.lab.simulated_ledger import made_up_accounts
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.bands import Bands, FedAvg, capped_weights, shared_sum
 from fairmesh.mechanisms.placement import placement_of
 from tests.mechanisms.watching import keep_away, models, watch_rewards
-from tests.networks import small_network
+from tests.networks import small_experiment, small_network
 
 EQUALS = (8000,) * 4
 UNEQUAL = (8000, 8000, 7500, 5000)
@@ -160,3 +161,10 @@ def test_the_hooks_leave_their_arguments_alone(unequal):
             replace(turn, ledger=ledger, memory=dict(turn.memory)), last, trained, {0: opened.clone()}
         )
     assert all(map(torch.equal, inputs, copies))
+
+
+def test_without_labelled_probes_nobody_is_left_with_a_single_band():
+    experiment = small_experiment(3)
+    samples = experiment.probes, replace(experiment.probes, targets=None), None
+    task = experiment.task(made_up_accounts(3))
+    assert [replace(experiment, probes=probes).terms(task).least_bands for probes in samples] == [1, 2, 2]

@@ -17,6 +17,10 @@ _VESTING = 80  # bands at full attendance; above 64, so that a few absences cost
 
 
 def share(ledger: Ledger, member: int) -> int:
+    return max(ledger.terms.least_bands, _worth(ledger, member))
+
+
+def _worth(ledger: Ledger, member: int) -> int:
     """The bands that a reputation is worth. The curve is steep, since a few bands make a good model."""
     entry = ledger.members[member]
     if entry.reinstated:
