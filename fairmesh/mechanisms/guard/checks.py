@@ -22,7 +22,7 @@ _FEWEST_ROWS, _MOST_ROWS, _KEEN_ROWS = 64, 256, 512
 # In a usual round, in the audit, and in an inquiry:
 _CALM, _AUDIT, _KEEN = (0.25, 0.4), (0.25, 0.25), (0.2, 0.2)
 # A test's sellers count alike, so on rows that flatter nobody one cheat in six stands well apart.
-_FREE_LAG, _LAG_A_GRADE = 0.1, 0.08
+_FREE_LAG, _LAG_A_GRADE = 0.09, 0.06
 _REGRESSION_SCALE = 3.0  # brings a covariance of standardised values to the size of a logit
 
 
