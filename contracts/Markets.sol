@@ -128,7 +128,7 @@ abstract contract Markets is Wages, Opinions {
     }
 
     function _share(Member storage entry, uint256 lowest, uint256 highest) private view returns (uint256) {
-        if (entry.reinstated) return Math.max(terms.leastBands, BandPricing.LOWEST_SHARE);
-        return Math.max(terms.leastBands, BandPricing.share(entry.reputation, lowest, highest, terms.parameters));
+        if (entry.reinstated) return BandPricing.least(terms.labelled);
+        return BandPricing.share(entry.reputation, lowest, highest, terms.parameters, terms.labelled);
     }
 }

@@ -62,7 +62,7 @@ struct Terms {
     uint32 patience; // seconds
     uint32 muster; // seconds for which a quorum of founders waits for the rest
     uint32 allowance; // credits escrowed for each round's wages; in the open market only
-    uint8 leastBands; // that any reputation is worth; in the bands market only
+    bool labelled; // whether the probes have labels; the bands market is more lenient without
 }
 
 /// A member mints under 2^72 credits, at most twice, and a budget is under 2^64, so no amount comes near 2^128.

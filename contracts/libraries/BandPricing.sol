@@ -10,6 +10,7 @@ library BandPricing {
     uint256 internal constant LOWEST_SHARE = 1; // bands
     uint256 private constant _OPENING_ROUNDS = 4; // that an opening balance pays for
     uint256 private constant _EQUALS = 200; // members whose reputations all lie this close get every band
+    uint256 private constant _UNLABELLED_EQUALS = 300; // reputations are rougher without labels
     uint256 private constant _STEEP = 50; // bands that a small gap already costs
     uint256 private constant _STEEP_GAP = 33; // that costs half of those
     uint256 private constant _GRADUAL = BANDS - LOWEST_SHARE - _STEEP;
@@ -20,18 +21,24 @@ library BandPricing {
     uint256 private constant _VESTING = 80; // bands at full attendance; above 64, so a few absences are free
 
     /// The bands that a reputation is worth, given the range that it lies in.
-    function share(uint256 reputation, uint256 lowest, uint256 highest, uint256 parameters)
+    function share(uint256 reputation, uint256 lowest, uint256 highest, uint256 parameters, bool labelled)
         internal
         pure
         returns (uint256)
     {
-        uint256 forgiven = (_EQUALS * _EQUALS) / Math.max(1, highest - lowest);
+        uint256 forgiven = (labelled ? _EQUALS : _UNLABELLED_EQUALS) ** 2 / Math.max(1, highest - lowest);
         uint256 gap = Math.excess(highest, reputation + forgiven);
         uint256 reach = Math.max(1, (highest * _REACH) / SCALE);
         uint256 felt = (gap * Math.min(_WIDE_MODEL, Math.max(_WIDE_MODEL / _MOST_RELIEF, parameters))) / _WIDE_MODEL;
         uint256 steep = (SCALE * _STEEP * _STEEP_GAP) / (_STEEP_GAP + felt);
         uint256 gradual = (SCALE * _GRADUAL * _GRADUAL_GAP) / (_GRADUAL_GAP + felt);
-        return LOWEST_SHARE + (((steep + gradual) * Math.excess(reach, gap)) / reach + SCALE / 2) / SCALE;
+        uint256 extra = (((steep + gradual) * Math.excess(reach, gap)) / reach + SCALE / 2) / SCALE;
+        return Math.max(least(labelled), LOWEST_SHARE + extra);
+    }
+
+    /// One band can make a model worse, and only labelled probes would show it.
+    function least(bool labelled) internal pure returns (uint256) {
+        return labelled ? LOWEST_SHARE : LOWEST_SHARE + 1;
     }
 
     /// Entitlement grows with attendance, so joining for the last round doesn't buy the model.

@@ -75,11 +75,11 @@ contract LibrariesTest {
         uint256 lowest = a % 5000;
         uint256 middle = lowest + (b % 2500);
         uint256 highest = middle + (c % 2500);
-        uint256 least = BandPricing.share(lowest, lowest, highest, size);
+        uint256 least = BandPricing.share(lowest, lowest, highest, size, a % 2 == 0);
         VM.assertTrue(least >= BandPricing.LOWEST_SHARE);
-        VM.assertTrue(least <= BandPricing.share(middle, lowest, highest, size));
-        VM.assertEq(BandPricing.share(highest, lowest, highest, size), BANDS);
-        VM.assertEq(BandPricing.share(lowest / 8, 0, 9000, size), BandPricing.LOWEST_SHARE);
+        VM.assertTrue(least <= BandPricing.share(middle, lowest, highest, size, a % 2 == 0));
+        VM.assertEq(BandPricing.share(highest, lowest, highest, size, a % 2 == 0), BANDS);
+        VM.assertEq(BandPricing.share(lowest / 8, 0, 9000, size, true), BandPricing.LOWEST_SHARE);
     }
 
     function _aboveMedian(uint256[] memory levels, uint256 nonZero) private pure returns (uint256 set) {

@@ -33,7 +33,7 @@ abstract contract Players {
         address[] memory founders = new address[](_FOUNDERS);
         for (uint256 i = 0; i < _FOUNDERS; ++i) founders[i] = VM.addr(i + 1);
         uint32 allowance = market == Market.Open ? ALLOWANCE : 0;
-        ledger = new Ledger(Terms("task", ROUNDS, 2, 1000, market, 3000, 2, 10, 60, allowance, 1), founders);
+        ledger = new Ledger(Terms("task", ROUNDS, 2, 1000, market, 3000, 2, 10, 60, allowance, true), founders);
     }
 
     function _playUntil(Phase phase) internal {

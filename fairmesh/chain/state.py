@@ -76,7 +76,7 @@ class Terms:
     patience: int  # seconds
     muster: int  # seconds for which a quorum of founders waits for the rest
     allowance: int = 0  # credits escrowed for each round's wages; in the open market only
-    least_bands: int = 1  # that any reputation is worth; in the bands market only
+    labelled: bool = True  # whether the probes have labels; the bands market is more lenient without
 
 
 @dataclass

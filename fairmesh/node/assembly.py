@@ -93,8 +93,7 @@ def terms_of(task: Task, learner: Learner, mechanism: Mechanism, probes: PublicP
         patience=task.patience,
         muster=task.muster,
         allowance=mechanism.allowance,
-        # One band can make a model worse, and only labelled probes would show it.
-        least_bands=1 if probes and probes.targets is not None else 2,
+        labelled=probes is not None and probes.targets is not None,
     )
 
 

@@ -39,7 +39,7 @@ def random_terms(rng, market):
         ),
         benchmark_every=rng.choice([0, 0, 1, 3]),
         allowance=rng.choice([0, 9, 60, 60, 2**32 - 1]) if market == Market.OPEN else 0,
-        least_bands=rng.choice([0, 1, 1, 2, 255]),
+        labelled=rng.choice([True, False]),
     )
 
 

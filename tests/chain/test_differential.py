@@ -23,10 +23,6 @@ MOVES = 220
 
 @pytest.mark.anyio
 async def test_contract_and_twin_agree():
-    seen = Counter()
-    with bare_evm() as evm:
-        for seed in range(GAMES):
-            await play_game(evm, seed, seen)
     # Convened and CallSigned are not the twin's, and no game could have been synced without them.
     events = set(artifact.TOPICS) - {"Convened", "CallSigned"}
     variants = [*Phase, *Outcome, *Exclusion, Status.EXPELLED, Status.DISMISSED, Status.LEFT]
@@ -41,6 +37,12 @@ async def test_contract_and_twin_agree():
         "wages paid",
         "wages over the limit",
     }
+    seen = Counter()
+    with bare_evm() as evm:
+        for seed in range(4 * GAMES):  # a rare outcome may take a few more games
+            await play_game(evm, seed, seen)
+            if seed + 1 >= GAMES and expected <= set(seen):
+                break
     assert sorted(expected - set(seen)) == []
     assert {"retried in PROBING", "retried in READYING"} <= set(seen)
 

@@ -67,9 +67,12 @@ def test_reputation_sets_shares_and_opening_balances(reputations, parameters, sh
     assert game.column("credits") == [400 * share for share in shares]
 
 
-def test_the_terms_can_raise_the_lowest_share():
-    game = Game(3, parameters=10**6, threshold=100, least_bands=2).rate([9000, 8000, 500])
-    assert [trade.bands for trade in game.until(Phase.SUMMING).ledger.sealed.trades.values()] == [64, 8, 2]
+@pytest.mark.parametrize(
+    ("reputations", "shares"), [([9000, 8000, 500], [64, 8, 2]), ([9000, 8750, 8700], [64, 64, 64])]
+)
+def test_without_labels_the_lowest_share_is_two_bands_and_more_members_count_as_equals(reputations, shares):
+    game = Game(3, parameters=10**6, threshold=100, labelled=False).rate(reputations).until(Phase.SUMMING)
+    assert [trade.bands for trade in game.ledger.sealed.trades.values()] == shares
 
 
 @pytest.mark.parametrize("market", [Market.BANDS, Market.OPEN])

@@ -163,8 +163,12 @@ def test_the_hooks_leave_their_arguments_alone(unequal):
     assert all(map(torch.equal, inputs, copies))
 
 
-def test_without_labelled_probes_nobody_is_left_with_a_single_band():
+def test_the_terms_say_whether_the_probes_have_labels():
     experiment = small_experiment(3)
     samples = experiment.probes, replace(experiment.probes, targets=None), None
     task = experiment.task(made_up_accounts(3))
-    assert [replace(experiment, probes=probes).terms(task).least_bands for probes in samples] == [1, 2, 2]
+    assert [replace(experiment, probes=probes).terms(task).labelled for probes in samples] == [
+        True,
+        False,
+        False,
+    ]

@@ -8,6 +8,7 @@ BAND_PRICE = 100
 LOWEST_SHARE = 1  # bands
 _OPENING_ROUNDS = 4  # that an opening balance pays for
 _EQUALS = 200  # members whose reputations all lie this close get every band
+_UNLABELLED_EQUALS = 300  # reputations are rougher without labels
 _STEEP, _STEEP_GAP = 50, 33  # bands that a small gap already costs, and the gap that costs half of them
 _GRADUAL, _GRADUAL_GAP = BANDS - LOWEST_SHARE - _STEEP, 800  # the same for the rest
 _REACH = 9_200  # of the top reputation, in basis points: a gap this wide buys only the lowest share
@@ -17,22 +18,21 @@ _VESTING = 80  # bands at full attendance; above 64, so that a few absences cost
 
 
 def share(ledger: Ledger, member: int) -> int:
-    return max(ledger.terms.least_bands, _worth(ledger, member))
-
-
-def _worth(ledger: Ledger, member: int) -> int:
     """The bands that a reputation is worth. The curve is steep, since a few bands make a good model."""
-    entry = ledger.members[member]
+    entry, labelled = ledger.members[member], ledger.terms.labelled
+    # One band can make a model worse, and only labelled probes would show it.
+    least = LOWEST_SHARE if labelled else LOWEST_SHARE + 1
     if entry.reinstated:
-        return LOWEST_SHARE
+        return least
     ranked = [ledger.members[m].reputation for m in ledger.trusted if not ledger.members[m].reinstated]
-    forgiven = _EQUALS**2 // max(1, max(ranked) - min(ranked))
+    forgiven = (_EQUALS if labelled else _UNLABELLED_EQUALS) ** 2 // max(1, max(ranked) - min(ranked))
     gap, reach = max(0, max(ranked) - entry.reputation - forgiven), max(1, max(ranked) * _REACH // SCALE)
     size = min(_WIDE_MODEL, max(_WIDE_MODEL // _MOST_RELIEF, ledger.terms.parameters))
     felt = gap * size // _WIDE_MODEL
     steep = SCALE * _STEEP * _STEEP_GAP // (_STEEP_GAP + felt)
     gradual = SCALE * _GRADUAL * _GRADUAL_GAP // (_GRADUAL_GAP + felt)
-    return LOWEST_SHARE + ((steep + gradual) * max(0, reach - gap) // reach + SCALE // 2) // SCALE
+    extra = ((steep + gradual) * max(0, reach - gap) // reach + SCALE // 2) // SCALE
+    return max(least, LOWEST_SHARE + extra)
 
 
 def vested(ledger: Ledger, member: int) -> int:
