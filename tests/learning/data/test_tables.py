@@ -144,7 +144,7 @@ def test_a_mark_with_two_readings_is_settled_by_the_file_or_by_a_setting(save):
         ("x,y\n1,2\n1,5,3\n6,7\n", ".csv", "line 3 has 3 cells"),
         ('x,y\n1,2\n"3,4\n5,6\n', ".csv", "line 3 has a stray or unclosed quote"),
         ('x,y\n1,a\n2,"b\n3,c\n4,d"\n5,e\n', ".csv", "line 3 has a stray or unclosed quote"),
-        (gzip.compress(b"x,y\n1,2\n")[:-9], ".csv.gz", "cut short"),
+        (gzip.compress(b"x,y\n1,2\n", mtime=0)[:-9], ".csv.gz", "cut short"),
         ("x,y\n", ".xlsx", "not a workbook"),
         ("x,y\n", ".parquet", "not a Parquet file"),
         ("x,y\n", ".npz", "not an npz archive"),
