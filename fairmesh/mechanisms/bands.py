@@ -172,7 +172,9 @@ class Bands(_OneSum):
         owned, narrow = held > 0, TO_EXPORT * math.sqrt(evenness(turn.site))
         blend = partial(complete, turn, owned, narrow, self._use(turn, held).pow(_TAPER))
         model = super().personalise(replace(turn, model=blend()))
-        return hedge(turn, model, blend(cautious=True)) if turn.progress >= 1 and not owned.all() else model
+        if turn.progress < 1 or owned.all() or not turn.site.labelled_probes:
+            return model
+        return hedge(turn, model, blend(cautious=True))
 
     def _use(self, turn: Turn, held: Tensor) -> Tensor:
         """How much each band counted in the models that were trained, as of the member's last purchase."""
