@@ -49,7 +49,7 @@ def greedy_scores(states: Sequence[State], bands: Sequence[int], test: Samples) 
 
 
 def _rescaled(state: State, owned: Tensor) -> list[Weights]:
-    return [complete(state.turn(), owned, narrow) for narrow in _NARROW]
+    return [complete(state.turn(), owned, narrow, cautious=True) for narrow in _NARROW]
 
 
 def _tuned(state: State, model: Weights) -> list[Weights]:
