@@ -135,10 +135,15 @@ def proxy(upstream, alter):
 
 def besu_like(upstream, *, log_range=5):
     """A proxy that adds QBFT's long extraData and a cap on log ranges to the chain at `upstream`."""
+    # Ganache can hang on overlapping sends. Clients take turns only when they see its name, which this hides.
+    turn = threading.Lock()
 
     def alter(method, params, forward):
         if method == "web3_clientVersion":
             return {"result": "besu-like"}
+        if method == "eth_sendRawTransaction":
+            with turn:
+                return forward()
         if (
             method == "eth_getLogs"
             and int(params[0]["toBlock"], 16) - int(params[0]["fromBlock"], 16) >= log_range
