@@ -16,13 +16,13 @@ import torch
 from figures import publish, table
 from machine import describe_machine
 
-from fairmesh.chain.state import Status
 from fairmesh.lab.experiment import Experiment, prepare
 from fairmesh.lab.scenario import CHEATS, Scenario
 from fairmesh.lab.simulator import Simulator, in_memory
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.guard.inquiry import Docket
-from fairmesh.node.choices import Choices
+from fairmesh.protocol.core.choices import Choices
+from fairmesh.protocol.ledger.state import Status
 from fairmesh.task import Outline
 
 MEMBERS, SAMPLES = 10, 6000
@@ -66,7 +66,7 @@ def attack(
         experiment = replace(experiment, peers=tuple(peer for peer in experiment.peers if not peer.cheat))
     network = run(experiment, standalones_for(split, seed))
     ledger, honest = network.chain.ledger, [m for m, peer in enumerate(experiment.peers) if not peer.cheat]
-    models = [network.cores[member].state.memory.best for member in honest]
+    models = [network.cores[member].state.checkpoint.best for member in honest]
     score = 100 * mean(experiment.learner.evaluate(model, experiment.test)["accuracy"] for model in models)
     lasted = [
         None

@@ -28,7 +28,7 @@ from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.catalog import build_mechanism
 from fairmesh.mechanisms.settings import MechanismSettings, Sight
 from fairmesh.mechanisms.turn import Turn
-from fairmesh.node.choices import Choices
+from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import Outline
 
 MEMBERS, SEEDS = 10, (0, 1, 2)
@@ -79,8 +79,8 @@ def run(work: Work, mechanism: str, cache: Path) -> dict[str, Any]:
     # Keystreams cancel exactly, so leaving them out changes no model, and saves half the time.
     with patch("fairmesh.crypto.cpu.add_streams", lambda *arguments, **options: None):
         simulator.run()
-    memories = [state.memory for state in states]
-    peers = build_report(experiment, task, simulator.chain.ledger, memories, with_baselines=False).peers
+    checkpoints = [state.checkpoint for state in states]
+    peers = build_report(experiment, task, simulator.chain.ledger, checkpoints, with_baselines=False).peers
     fields = ("standalone", "final", "reputation", "bands")
     scores: dict[str, Any] = {field: [getattr(peer, field) for peer in peers] for field in fields}
     if mechanism == "bands" and not work.private and work.split in SPLITS:

@@ -9,8 +9,8 @@ from figures import DOCS, publish, table
 from greedy import STRATEGIES
 from machine import describe_machine
 
-from fairmesh.chain.state import BANDS
 from fairmesh.mechanisms.fairness import scorecard
+from fairmesh.protocol.ledger.state import BANDS
 
 SPLITS = ("pow", "cla", "dir:1", "dir:3")
 MECHANISMS = ("bands", "fedavg", "fppdl", "fedsac")

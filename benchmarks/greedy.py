@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fairmesh.chain.state import BANDS
 from fairmesh.learning.learner import Weights
 from fairmesh.learning.samples import Samples
-from fairmesh.mechanisms.completion import complete
-from fairmesh.mechanisms.placement import placement_of
-from fairmesh.node.state import State
+from fairmesh.mechanisms.bands.completion import complete
+from fairmesh.mechanisms.bands.placement import placement_of
+from fairmesh.protocol.core.state import State
+from fairmesh.protocol.ledger.state import BANDS
 
 STRATEGIES = ("rescale", "fine-tune", "refit", "low-rank", "pool")
 _NARROW = (1, 10, 30, 300)  # from the bands alone, scaled up, to a heavy blend with the standalone model
@@ -26,7 +26,7 @@ _RIDGE = 0.3  # of a typical input's variance
 def greedy_scores(states: Sequence[State], bands: Sequence[int], test: Samples) -> dict[str, list[float]]:
     """Each member's best score by each strategy; 0 for a member that bought nothing or everything."""
     learner = states[0].site.learner
-    models = [state.memory.best or learner.initial for state in states]
+    models = [state.checkpoint.best or learner.initial for state in states]
     scores = {strategy: [0.0] * len(states) for strategy in STRATEGIES}
     for member, state in enumerate(states):
         if not 0 < bands[member] < BANDS:

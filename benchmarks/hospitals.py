@@ -20,8 +20,8 @@ from namespaces import Host, hosts
 from fairmesh.learning.recipe import read
 from fairmesh.learning.samples import pool
 from fairmesh.node.assembly import build_learner, split_own
-from fairmesh.node.choices import Choices
-from fairmesh.node.store import Store
+from fairmesh.node.storage.store import Store
+from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import read_task
 
 SITES = ("cleveland", "hungarian", "switzerland", "va")

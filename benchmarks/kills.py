@@ -16,10 +16,10 @@ import psutil
 from figures import table
 from swarm import PATIENCE, Quiet, Swarm, require, require_audit, setbacks, swarm, witnessed
 
-from fairmesh.chain.state import Ledger, Phase, majority
 from fairmesh.errors import FairmeshError
 from fairmesh.lab.history import replay_folder
 from fairmesh.lab.launcher import PeerProcess
+from fairmesh.protocol.ledger.state import Ledger, Phase, majority
 
 MEMBERS, KILLS, ROUNDS = 10, 100, 36
 CHAIN = -1

@@ -20,8 +20,8 @@ from namespaces import Host, hosts
 from swarm import PATIENCE, Witness, require, require_audit, setbacks, witnessed
 
 from fairmesh.chain.local import LocalChain
-from fairmesh.chain.state import Ledger, Outcome
 from fairmesh.crypto.identity import Identity
+from fairmesh.protocol.ledger.state import Ledger, Outcome
 
 MEMBERS = tuple("abcde")
 FAIRMESH = (sys.executable, "-m", "fairmesh")

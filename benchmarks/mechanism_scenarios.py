@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
-from fairmesh.chain.state import Outcome
 from fairmesh.lab.experiment import Experiment
 from fairmesh.lab.simulator import Simulator, in_memory
 from fairmesh.learning.learner import Weights
 from fairmesh.learning.samples import Samples
-from fairmesh.mechanisms.base import Mechanism
+from fairmesh.mechanisms.interface import Mechanism
 from fairmesh.mechanisms.parts.books import Books
 from fairmesh.mechanisms.settings import MechanismSettings
 from fairmesh.mechanisms.turn import Offer, Turn
+from fairmesh.protocol.ledger.state import Outcome
 
 UNWEIGHTED = {"negative": 0.5, "fading": 1.0, "by_similarity": False}
 Change = Callable[[int, Mechanism], None]

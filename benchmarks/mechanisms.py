@@ -34,7 +34,7 @@ from fairmesh.mechanisms.fairness import scorecard
 from fairmesh.mechanisms.parts.combination import PRESETS
 from fairmesh.mechanisms.parts.reputation.subjective_logic import carried_opinions
 from fairmesh.mechanisms.settings import MechanismSettings
-from fairmesh.node.choices import Choices
+from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import Outline
 
 NAMES = [*MECHANISMS, *(name for name in PRESETS if name != "custom")]
@@ -66,7 +66,7 @@ def own_accuracies(experiment: Experiment, name: str) -> list[float]:
     """On the test set, with its classes weighted as they are in each member's own rows."""
     truth, scores = experiment.test.targets, []
     for peer, core in zip(experiment.peers, run(experiment, name, {}).cores, strict=True):
-        right = predictions(experiment, core.state.memory.best) == truth
+        right = predictions(experiment, core.state.checkpoint.best) == truth
         recalls = truth.bincount(right.double()) / truth.bincount()
         scores.append(100 * float(recalls[peer.samples.targets].mean()))
     return scores
@@ -81,9 +81,9 @@ def choice(data: str) -> str:
     uneven, skewed, even = (setting(data, split, SEEDS[0]) for split in ("pow", "dir:0.5", "iid"))
     rows = []
     for name in NAMES:
-        memories = [core.state.memory for core in run(uneven, name, {}).cores]
+        checkpoints = [core.state.checkpoint for core in run(uneven, name, {}).cores]
         alone, final = (
-            [accuracy(uneven, getattr(m, kind)) for m in memories] for kind in ("standalone", "best")
+            [accuracy(uneven, getattr(m, kind)) for m in checkpoints] for kind in ("standalone", "best")
         )
         card, own = scorecard(alone, final), own_accuracies(skewed, name)
         honest = run(even, name, {}, poisoning({0, 1})).cores[2:]
@@ -96,7 +96,7 @@ def choice(data: str) -> str:
                 "-" if max(final) - min(final) < 0.1 else f"{card.pearson:.2f}",
                 f"{statistics.fmean(own):.1f}",
                 f"{min(own):.1f}",
-                f"{statistics.fmean(accuracy(even, core.state.memory.best) for core in honest):.1f}",
+                f"{statistics.fmean(accuracy(even, core.state.checkpoint.best) for core in honest):.1f}",
             ]
         )
         print(*rows[-1], flush=True)
@@ -124,7 +124,9 @@ def xiong(data: str) -> str:
         experiment = setting(data, "dir:1", seed)
         for label, (name, parameters) in variants.items():
             for count, column in enumerate(scores[label]):
-                model = run(experiment, name, parameters, corrupted(range(count))).cores[-1].state.memory.best
+                model = (
+                    run(experiment, name, parameters, corrupted(range(count))).cores[-1].state.checkpoint.best
+                )
                 column.append(
                     100 * f1_score(experiment.test.targets, predictions(experiment, model), average="macro")
                 )

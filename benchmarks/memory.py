@@ -19,7 +19,7 @@ from machine import describe_machine
 from fairmesh.lab.experiment import prepare
 from fairmesh.lab.processes import Nursery, warmed_up
 from fairmesh.lab.scenario import Scenario
-from fairmesh.node.choices import Choices
+from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import read_outline
 
 # The mechanism, the bands that each member shares and buys, and millions of parameters.

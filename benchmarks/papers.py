@@ -19,7 +19,7 @@ from fairmesh.lab.scenario import Scenario
 from fairmesh.lab.simulator import run_in_memory
 from fairmesh.learning.samples import pool
 from fairmesh.mechanisms.fppdl import fairness
-from fairmesh.node.choices import Choices
+from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import Outline
 
 # From the log in the FPPDL authors' repository.

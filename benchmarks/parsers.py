@@ -14,11 +14,9 @@ from types import SimpleNamespace
 
 from eth_account import Account
 
-from fairmesh.chain import artifact, calls
+from fairmesh.chain import artifact
 from fairmesh.chain.replay import Replay, sign
 from fairmesh.chain.rpc import Log
-from fairmesh.chain.state import Event, Phase
-from fairmesh.chain.twin import convene
 from fairmesh.crypto.identity import Identity
 from fairmesh.crypto.masks import mask
 from fairmesh.crypto.onion import Opener, seal
@@ -28,13 +26,16 @@ from fairmesh.lab.scenario import Scenario
 from fairmesh.lab.simulated_ledger import SimulatedLedger, made_up_accounts
 from fairmesh.lab.simulator import Simulator, build_core
 from fairmesh.mechanisms.catalog import build_mechanism
-from fairmesh.node import settling, trading
-from fairmesh.node.choices import Choices
-from fairmesh.node.exchange import Exchange
-from fairmesh.node.manifest import MANIFEST, _checksum
-from fairmesh.node.memory import Memory
-from fairmesh.node.messages import Topic
-from fairmesh.node.store import Store
+from fairmesh.node.storage.manifest import MANIFEST, _checksum
+from fairmesh.node.storage.store import Store
+from fairmesh.protocol.core import settling, trading
+from fairmesh.protocol.core.checkpoint import Checkpoint
+from fairmesh.protocol.core.choices import Choices
+from fairmesh.protocol.core.exchange import Exchange
+from fairmesh.protocol.core.messages import Topic
+from fairmesh.protocol.ledger import calls
+from fairmesh.protocol.ledger.state import Event, Phase
+from fairmesh.protocol.ledger.twin import convene
 from fairmesh.task import Outline, read_outline, read_task, write_task
 
 Target = tuple[list[bytes], Callable[[bytes], None]]
@@ -50,10 +51,10 @@ def _played(folder: Path, mechanism: str = "bands") -> SimpleNamespace:
     task = experiment.task([_ACCOUNT.address, *made_up_accounts(3)])
     run = SimpleNamespace(task=task, journal=folder / f"{mechanism}.jsonl")
     chain = SimulatedLedger.journalled(run.journal, experiment.terms(task))
-    cores = [build_core(experiment, task, chain, member, Memory()) for member in range(4)]
+    cores = [build_core(experiment, task, chain, member, Checkpoint()) for member in range(4)]
 
     def capture() -> None:
-        if chain.ledger.phase == Phase.RELEASING and cores[0].state.memory.facts.released:
+        if chain.ledger.phase == Phase.RELEASING and cores[0].state.checkpoint.facts.released:
             run.state = replace(cores[0].state, ledger=chain.ledger.snapshot())
 
     Simulator(chain, cores).run(capture)
@@ -86,7 +87,7 @@ def slices(folder: Path) -> Target:
         node = replace(state, exchange=exchange)
         for kind, size in (("slice", exchange.slice_size(1)), ("summed", exchange.summed_size(1))):
             trading.receive(node, Topic(kind, ended.step, 1), bytearray(rest.ljust(size)[:size]))
-        purchase = state.memory.purchase
+        purchase = state.checkpoint.purchase
         with suppress(settling._Unopened):
             settling._open(turn, exchange, secrets, (rest[len(words) :] + purchase)[: len(purchase)])
 
@@ -96,7 +97,7 @@ def slices(folder: Path) -> Target:
 def notes(folder: Path, mechanism: str) -> Target:
     """Whatever member 1 writes in its note, member 0 must be able to plan and mask."""
     state = _played(folder, mechanism).state
-    ended, trained = state.exchange.round, state.memory.trained
+    ended, trained = state.exchange.round, state.checkpoint.trained
     secrets = trading.secrets_for(state, ended)
 
     def feed(data: bytes) -> None:
@@ -160,7 +161,7 @@ def manifest(folder: Path) -> Target:
     """With its checksum made right again."""
     store = Store(folder / "state", "me")
     store.load()
-    store.save(_played(folder).state.memory)
+    store.save(_played(folder).state.checkpoint)
     path = folder / "state" / MANIFEST
 
     def feed(data: bytes) -> None:

@@ -10,10 +10,10 @@ import fuzzing
 import kills
 import links
 import torch
-from explorer import Broken, explore
-from explorer.plants import PLANTS, first_catch
 from figures import publish, table
 from machine import describe_machine
+from schedules import Broken, explore
+from schedules.plants import PLANTS, first_catch
 
 SCHEDULES = 10_000
 _OUTCOMES = ("call", "settled round", "retry", "void round", "join")

@@ -23,7 +23,7 @@ from machine import describe_machine
 
 from fairmesh.lab.experiment import prepare
 from fairmesh.lab.scenario import Scenario
-from fairmesh.node.choices import Choices
+from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import read_outline
 
 MEMBERS = 10

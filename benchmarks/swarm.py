@@ -10,15 +10,15 @@ from pathlib import Path
 from fairmesh.chain.client import LedgerClient
 from fairmesh.chain.local import LocalChain
 from fairmesh.chain.rpc import ChainUnreachable, Rpc
-from fairmesh.chain.state import Ledger, Outcome
-from fairmesh.chain.views import view_phase
+from fairmesh.explorer.views import view_phase
 from fairmesh.lab.audit import audit
 from fairmesh.lab.experiment import prepare
 from fairmesh.lab.folder import RunFolder
 from fairmesh.lab.launcher import Launch, launched
 from fairmesh.lab.processes import Nursery, warmed_up
 from fairmesh.lab.scenario import Scenario
-from fairmesh.node.choices import Choices
+from fairmesh.protocol.core.choices import Choices
+from fairmesh.protocol.ledger.state import Ledger, Outcome
 from fairmesh.task import Outline, read_task
 
 PATIENCE = 10

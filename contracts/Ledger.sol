@@ -7,7 +7,7 @@ import {Market, MAX_MEMBERS, MIN_ROSTER, Phase, Terms, Topic} from "./Types.sol"
 
 /// One task's ledger. It has no owner, and no immutables, so every deployment has the same runtime code.
 ///
-/// Nodes replay each accepted call through fairmesh/chain/twin and stop at the first difference, so this
+/// Nodes replay each accepted call through fairmesh/protocol/ledger/twin and stop at the first difference, so this
 /// contract must accept nothing that the twin refuses. A call that quotes a `step` is valid in one phase
 /// of one history only.
 contract Ledger is Benchmark, Rounds {

@@ -15,13 +15,13 @@ from eth_utils.address import (
 )
 from pydantic import AfterValidator, Field
 
-from fairmesh.chain.state import MAX_MEMBERS, MIN_ROSTER
 from fairmesh.errors import FairmeshError
 from fairmesh.files import write_atomically
 from fairmesh.learning.probes.settings import ProbeSettings
 from fairmesh.learning.schema import DataSettings, Schema
 from fairmesh.learning.settings import ModelSettings, TrainingSettings
 from fairmesh.mechanisms.settings import MechanismSettings
+from fairmesh.protocol.ledger.state import MAX_MEMBERS, MIN_ROSTER
 from fairmesh.settings import Settings, validated
 
 MAX_TASK_BYTES = 4 << 20

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import torch
 
 from benchmarks import mechanism_scenarios as scenarios
-from fairmesh.chain.state import Member
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.parts.books import Books, Note
 from fairmesh.mechanisms.parts.evidence import Evidence
+from fairmesh.protocol.ledger.state import Member
 from tests.networks import small_experiment
 
 
@@ -23,14 +23,14 @@ def experiment(peers=4, rounds=3, **scenario):
 def run(*changes, name="custom", on=None, **parameters):
     on = on or experiment()
     simulator = scenarios.run(on, name, parameters, *changes)
-    memories = [core.state.memory for core in simulator.cores]
+    checkpoints = [core.state.checkpoint for core in simulator.cores]
     books = scenarios.books_of(simulator) if name != "fedavg" else [None]
     return SimpleNamespace(
         simulator=simulator,
         ledger=simulator.chain.ledger,
-        memories=memories,
-        models=[memory.best.values for memory in memories],
-        accuracies=[on.learner.evaluate(memory.best, on.test)["accuracy"] for memory in memories],
+        checkpoints=checkpoints,
+        models=[memory.best.values for memory in checkpoints],
+        accuracies=[on.learner.evaluate(memory.best, on.test)["accuracy"] for memory in checkpoints],
         books=books,
         last=books[-1],
     )

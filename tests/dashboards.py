@@ -10,11 +10,11 @@ import pytest
 import uvicorn
 from playwright.sync_api import sync_playwright
 
-from fairmesh.chain.chronicle import Chronicle
+from fairmesh.explorer.chronicle import Chronicle
 from fairmesh.lab.simulator import in_memory
 from fairmesh.node.api import build_app
 from fairmesh.node.api.operator import operator_routes
-from fairmesh.node.endpoints import listen
+from fairmesh.node.net.endpoints import listen
 from tests.networks import wait_until
 
 TOKEN = "a-token-for-tests"

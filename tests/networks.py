@@ -12,7 +12,7 @@ import psutil
 from fairmesh.lab.experiment import prepare
 from fairmesh.lab.scenario import Scenario
 from fairmesh.lab.simulator import in_memory
-from fairmesh.node.choices import Choices
+from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import Outline
 
 FAIRMESH = (sys.executable, "-m", "fairmesh")

@@ -4,7 +4,7 @@ pragma solidity 0.8.39;
 import {BANDS, SCALE} from "../Types.sol";
 import {Math} from "./Math.sol";
 
-/// Every tunable figure of the bands market. fairmesh/chain/twin/markets.py must agree.
+/// Every tunable figure of the bands market. fairmesh/protocol/ledger/twin/markets.py must agree.
 library BandPricing {
     uint256 internal constant PRICE = 100;
     uint256 internal constant LOWEST_SHARE = 1; // bands

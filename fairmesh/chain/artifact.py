@@ -10,8 +10,7 @@ from eth_utils.abi import abi_to_signature, get_abi_input_types
 from eth_utils.address import to_checksum_address
 from eth_utils.crypto import keccak
 
-from fairmesh.chain import flat
-from fairmesh.chain.state import Event, Market, Terms
+from fairmesh.protocol.ledger.state import Event, Market, Terms
 
 _ARTIFACT = json.loads(files("fairmesh.chain").joinpath("Ledger.json").read_bytes())
 
@@ -44,7 +43,7 @@ def encode_event(event: Event) -> tuple[tuple[bytes, ...], bytes]:
 
 def decode_data(name: str, data: bytes) -> list[Any]:
     """The values that are not indexed, of any event but `Convened`."""
-    return flat.decode(_TYPES[name][_INDEXED[name] :], data)
+    return list(abi.decode(_TYPES[name][_INDEXED[name] :], data))
 
 
 def init_code(terms: Terms) -> bytes:

@@ -8,12 +8,13 @@ from eth_account.signers.local import LocalAccount
 from eth_utils.abi import function_signature_to_4byte_selector
 from eth_utils.address import is_hex_address, to_checksum_address
 
-from fairmesh.chain import artifact, calls, twin
+from fairmesh.chain import artifact
 from fairmesh.chain.artifact import event_fields
 from fairmesh.chain.replay import Entry, LedgerMismatch, Replay, sign, split_calls
 from fairmesh.chain.rpc import ChainError, Log, Reverted, Rpc
-from fairmesh.chain.state import MAX_MEMBERS, Market, Terms
 from fairmesh.errors import FairmeshError
+from fairmesh.protocol.ledger import calls, twin
+from fairmesh.protocol.ledger.state import MAX_MEMBERS, Market, Terms
 
 __all__ = ["Entry", "LedgerClient", "LedgerMismatch", "deploy", "event_fields", "gas_limit"]
 

@@ -12,10 +12,11 @@ from eth_abi.exceptions import DecodingError
 from eth_account.signers.local import LocalAccount
 
 from fairmesh import signatures
-from fairmesh.chain import artifact, calls, twin
+from fairmesh.chain import artifact
 from fairmesh.chain.rpc import Log
-from fairmesh.chain.state import Event
 from fairmesh.errors import FairmeshError
+from fairmesh.protocol.ledger import calls, twin
+from fairmesh.protocol.ledger.state import Event
 
 _CALL_SIGNED = artifact.TOPICS["CallSigned"]
 _EVENT_NAMES: dict[tuple[bytes, ...], str] = {(topic,): name for name, topic in artifact.TOPICS.items()}

@@ -10,13 +10,13 @@ from importlib import import_module
 import torch
 import uvloop
 
-from fairmesh.chain.state import Status
 from fairmesh.commands.output import say
 from fairmesh.commands.results import Progress
 from fairmesh.errors import FairmeshError
 from fairmesh.node.dashboard import invitation
 from fairmesh.node.logs import start_logging
 from fairmesh.node.service import Node, NodeSpec, running
+from fairmesh.protocol.ledger.state import Status
 
 
 def attend(spec: NodeSpec, operator_port: int, *, keep: bool) -> None:
@@ -43,7 +43,7 @@ async def _attend(spec: NodeSpec, keep: bool) -> None:
         finally:
             folder = await asyncio.to_thread(node.export)
         state = node.runner.core.state
-        facts = state.memory.facts
+        facts = state.checkpoint.facts
         latest = facts.latest_scores
         for name, alone in facts.standalone_scores.items():
             print(f"{name} on your hold-out: {latest.get(name, alone):.4f} (standalone {alone:.4f})")

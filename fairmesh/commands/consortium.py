@@ -12,7 +12,7 @@ from typer import Argument, Option
 from fairmesh.commands import options
 from fairmesh.commands.output import printable, say
 from fairmesh.errors import FairmeshError
-from fairmesh.node.home import Home
+from fairmesh.node.storage.home import Home
 
 if TYPE_CHECKING:
     from fairmesh.crypto.identity import Identity
@@ -58,7 +58,7 @@ def chain(
 ) -> None:
     """Serve a small chain until Ctrl-C. It picks up where it stopped."""
     from fairmesh.chain.local import LocalChain
-    from fairmesh.node.endpoints import parse_host_port
+    from fairmesh.node.net.endpoints import parse_host_port
 
     with LocalChain(folder, *parse_host_port(listen), deployers=deployer or ()) as served:
         print(f"Serving the chain in {folder} at {served.url}", flush=True)
@@ -175,8 +175,8 @@ def join(
     identity = _unlock(home)
 
     from fairmesh.commands.attendance import attend
-    from fairmesh.node.endpoints import listen as bind
     from fairmesh.node.joining import prepare_node
+    from fairmesh.node.net.endpoints import listen as bind
 
     with exclusive(home):
         listener = bind(listen, advertise)

@@ -7,14 +7,14 @@ from contextlib import suppress
 from statistics import median_high
 from typing import Literal
 
-from fairmesh.chain import views
-from fairmesh.chain.chronicle import Chronicle
-from fairmesh.chain.explanation import Section, explain
-from fairmesh.chain.explorer import CSV_HEADER, Query, TransactionView, csv_lines, find_member, search
-from fairmesh.chain.opinions import Topic
-from fairmesh.chain.state import Ledger, Market
 from fairmesh.commands.output import print_table, print_wrapped, printable
 from fairmesh.errors import FairmeshError
+from fairmesh.explorer import views
+from fairmesh.explorer.chronicle import Chronicle
+from fairmesh.explorer.explanation import Section, explain
+from fairmesh.explorer.transactions import CSV_HEADER, Query, TransactionView, csv_lines, find_member, search
+from fairmesh.protocol.ledger.opinions import Topic
+from fairmesh.protocol.ledger.state import Ledger, Market
 
 Form = Literal["text", "json", "csv"]
 Replay = Callable[..., Ledger]  # one of lab.history's, with its source given

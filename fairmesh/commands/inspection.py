@@ -47,8 +47,8 @@ def ledger(
     if explain is not None and listing:
         raise FairmeshError("--explain goes with no other option but --json")
 
-    from fairmesh.chain.explorer import Query
     from fairmesh.commands import exploring
+    from fairmesh.explorer.transactions import Query
     from fairmesh.lab import history
 
     if folder:

@@ -14,7 +14,7 @@ from fairmesh.commands.output import printable
 from fairmesh.errors import FairmeshError
 from fairmesh.files import read_versioned
 from fairmesh.node.dashboard import invitation, link
-from fairmesh.node.home import Home
+from fairmesh.node.storage.home import Home
 
 
 def status(

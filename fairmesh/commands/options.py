@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from fairmesh.node.choices import Choices
+    from fairmesh.protocol.core.choices import Choices
     from fairmesh.task import Outline
 
 HomePath = Annotated[
@@ -72,7 +72,7 @@ def outline_from(
 
 
 def choices_from(**options: Any) -> "Choices":
-    from fairmesh.node.choices import Choices
+    from fairmesh.protocol.core.choices import Choices
     from fairmesh.settings import validated
 
     return validated(Choices, given(**options), "")

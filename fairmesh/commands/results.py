@@ -4,12 +4,12 @@ from typing import Self
 
 from rich import progress
 
-from fairmesh.chain.reasons import VOIDS
-from fairmesh.chain.state import Ledger, Phase
-from fairmesh.chain.views import view_phase
 from fairmesh.commands.output import print_table, remarks, say
+from fairmesh.explorer.reasons import VOIDS
+from fairmesh.explorer.views import view_phase
 from fairmesh.lab.folder import RunFolder
 from fairmesh.lab.report import PeerResult, Report
+from fairmesh.protocol.ledger.state import Ledger, Phase
 
 _BENCHMARK = (Phase.GATHERING, Phase.PROBING, Phase.COMMITTING, Phase.OPINING, Phase.TALLYING)
 _NAMED = 3  # awaited members, before the rest are counted

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from fairmesh.lab.experiment import Experiment
     from fairmesh.lab.folder import RunFolder
     from fairmesh.lab.scenario import Scenario
-    from fairmesh.node.choices import Choices
+    from fairmesh.protocol.core.choices import Choices
     from fairmesh.task import Outline
 
 _PATIENCE = 30  # seconds; peers on one machine are never far away

@@ -1,7 +1,7 @@
 """The onion's inner layer: fixed-point values under keystreams that add up mod 2^32.
 
-Pairwise streams cancel in the sum and hide each seller. A paywall stream per seller and tier hides the sum
-until the seller releases a link of its hash chain: link k yields the keys of the first k tiers, and no more.
+Pairwise streams cancel in the sum and hide each seller. A paywall stream per seller and segment hides the sum
+until the seller releases a link of its hash chain: link k yields the keys of the first k segments, and no more.
 """
 
 import os
@@ -85,7 +85,7 @@ class SumSpec:
     layout: Layout
     levels: bytes
     sellers: tuple[Party, ...]
-    # The lengths of prefix that are for sale. The bands between two of them form a tier, with one key.
+    # The lengths of prefix that are for sale. The bands between two of them form a segment, with one key.
     prefixes: frozenset[int] = frozenset(range(BANDS + 1))
 
     def __post_init__(self) -> None:
@@ -101,8 +101,8 @@ class SumSpec:
         prefixes = bytes(sorted(self.prefixes))
         return tagged_hash("sum", self.context, self.layout.digest, self.levels, sellers, prefixes)
 
-    def tiers(self, seller: Party, buyer: Party | None = None) -> list[range]:
-        """The bands of each tier that the seller adds to, as far as the buyer's prefix goes."""
+    def segments(self, seller: Party, buyer: Party | None = None) -> list[range]:
+        """The bands of each segment that the seller adds to, as far as the buyer's prefix goes."""
         if buyer and buyer.bands not in self.prefixes:
             raise CryptoError(f"a prefix of {buyer.bands} bands is not for sale")
         last = min(seller.bands, buyer.bands if buyer else BANDS)
@@ -151,7 +151,7 @@ def start_masking(
         factors.append(np.array(own_weights[:bands], np.float64))
         if len(factors[-1]) != bands or not np.isfinite(factors[-1]).all():
             raise CryptoError(f"masking needs a finite weight for each of {bands} bands")
-        _, paywall = _walk_chain(own.last_link(spec.digest), spec.tiers(spec.sellers[me]), sign=1)
+        _, paywall = _walk_chain(own.last_link(spec.digest), spec.segments(spec.sellers[me]), sign=1)
         streams.append(paywall + _pairwise_streams(spec, own, me))
     if gpu.is_ready(values.device):
         return gpu.start_encrypting(values.detach(), factors, streams, spec.layout, spec.levels)
@@ -165,9 +165,12 @@ def release_size(buyers: int) -> int:
 def release(spec: SumSpec, secrets: Secrets, buyers: Sequence[Party]) -> bytes:
     """The chain's anchor, then each buyer's link under a pad that only the two know. Safe to publish."""
     seller = spec.sellers[_find(secrets, spec.sellers, "sellers")]
-    links, _ = _walk_chain(secrets.last_link(spec.digest), spec.tiers(seller), sign=1)
+    links, _ = _walk_chain(secrets.last_link(spec.digest), spec.segments(seller), sign=1)
     return links[0] + b"".join(
-        _pad(links[len(spec.tiers(seller, buyer))], secrets.shared_key(buyer.key, _sale(spec, seller, buyer)))
+        _pad(
+            links[len(spec.segments(seller, buyer))],
+            secrets.shared_key(buyer.key, _sale(spec, seller, buyer)),
+        )
         for buyer in buyers
     )
 
@@ -193,7 +196,7 @@ def unmask(
             raise BadRelease(index, "has the wrong size")
         padded = released[release_size(me) : release_size(me + 1)]
         link = _pad(padded, secrets.shared_key(seller.key, _sale(spec, seller, buyers[me])))
-        links, paywall = _walk_chain(link, spec.tiers(seller, buyers[me]), sign=-1)
+        links, paywall = _walk_chain(link, spec.segments(seller, buyers[me]), sign=-1)
         if links[0] != released[:KEY_BYTES]:
             raise BadRelease(index, "holds a key that misses its anchor")
         streams += paywall
@@ -219,10 +222,10 @@ def _find(secrets: Secrets, parties: Sequence[Party], role: str) -> int:
     raise CryptoError(f"this member's attempt key is not among the {role}")
 
 
-def _walk_chain(link: bytes, tiers: list[range], sign: int) -> tuple[list[bytes], list[Stream]]:
-    """From the last tier's link down to the anchor: the links by number, and the streams they open."""
+def _walk_chain(link: bytes, segments: list[range], sign: int) -> tuple[list[bytes], list[Stream]]:
+    """From the last segment's link down to the anchor: the links by number, and the streams they open."""
     links, streams = [link], []
-    for bands in reversed(tiers):
+    for bands in reversed(segments):
         both = sha512(b"fairmesh/chain/v1" + links[-1]).digest()
         links.append(both[:KEY_BYTES])
         streams.append(Stream(both[KEY_BYTES:], bands, sign))

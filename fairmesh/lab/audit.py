@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairmesh.chain.state import Ledger, Outcome, Status
 from fairmesh.crypto.identity import read_address
 from fairmesh.errors import FairmeshError
 from fairmesh.files import read_versioned
 from fairmesh.lab.folder import RunFolder
 from fairmesh.lab.history import replay_folder
-from fairmesh.node.facts import Facts
-from fairmesh.node.home import Home
-from fairmesh.node.manifest import owner_of, read_manifest, read_value
+from fairmesh.node.storage.home import Home
+from fairmesh.node.storage.manifest import owner_of, read_manifest, read_value
+from fairmesh.protocol.core.facts import Facts
+from fairmesh.protocol.ledger.state import Ledger, Outcome, Status
 
 
 @dataclass(frozen=True)

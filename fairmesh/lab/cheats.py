@@ -13,18 +13,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairmesh.chain.calls import Release
-from fairmesh.chain.opinions import SCALE, Opinion
 from fairmesh.learning.learner import Weights
 from fairmesh.learning.probes.bins import answer_classes
 from fairmesh.learning.samples import Samples
 from fairmesh.learning.schema import Schema
-from fairmesh.mechanisms.base import Mechanism
 from fairmesh.mechanisms.guard.evidence import Grade
+from fairmesh.mechanisms.interface import Mechanism
 from fairmesh.mechanisms.turn import Offer, Turn
-from fairmesh.node.core import Core
-from fairmesh.node.messages import Action, Event, Payload, Submit, Topic
-from fairmesh.node.state import State
+from fairmesh.protocol.core.member import Core
+from fairmesh.protocol.core.messages import Action, Event, Payload, Submit, Topic
+from fairmesh.protocol.core.state import State
+from fairmesh.protocol.ledger.calls import Release
+from fairmesh.protocol.ledger.opinions import SCALE, Opinion
 
 _Train = Callable[[Turn], Weights]
 _Offer = Callable[[Turn, Weights], Offer]

@@ -5,7 +5,6 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fairmesh.chain.state import Terms
 from fairmesh.errors import FairmeshError
 from fairmesh.lab import cheats
 from fairmesh.lab.scenario import PRIVATE_PROBES, Scenario
@@ -16,7 +15,8 @@ from fairmesh.learning.splits import hold_out, split
 from fairmesh.mechanisms.catalog import build_mechanism
 from fairmesh.mechanisms.turn import PublicProbes, Site, derive_seed
 from fairmesh.node import assembly
-from fairmesh.node.choices import Choices
+from fairmesh.protocol.core.choices import Choices
+from fairmesh.protocol.ledger.state import Terms
 from fairmesh.task import Outline, Task
 
 _TEST_SHARE = 0.25
@@ -56,7 +56,7 @@ class Experiment:
     def site(self, task: Task, peer: Peer) -> Site:
         return assembly.build_site(task, self.learner, peer.name, peer.samples, peer.holdout, self.probes)
 
-    def fingerprint(self) -> str:
+    def digest(self) -> str:
         """Of each peer's rows and behaviour, so that a run is resumed only with what it began with."""
         digest = hashlib.sha256()
         for peer in self.peers:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from fairmesh.errors import FairmeshError
 from fairmesh.files import read_versioned, write_json
-from fairmesh.node.home import Home
+from fairmesh.node.storage.home import Home
 from fairmesh.settings import Settings, validated
 
 Mode = Literal["launch", "simulate"]

@@ -9,10 +9,10 @@ from fairmesh.chain.client import LedgerClient
 from fairmesh.chain.local import LocalChain
 from fairmesh.chain.replay import Entry
 from fairmesh.chain.rpc import Rpc
-from fairmesh.chain.state import Ledger, Phase
 from fairmesh.errors import FairmeshError
 from fairmesh.lab.folder import RunFolder
 from fairmesh.lab.simulated_ledger import SimulatedLedger
+from fairmesh.protocol.ledger.state import Ledger, Phase
 from fairmesh.task import read_task
 
 Observer = Callable[[Ledger, Entry], None]

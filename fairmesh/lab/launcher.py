@@ -12,7 +12,6 @@ import psutil
 from fairmesh.chain.client import LedgerClient, deploy
 from fairmesh.chain.local import LocalChain
 from fairmesh.chain.rpc import ChainUnreachable, Rpc
-from fairmesh.chain.state import Ledger, Phase
 from fairmesh.crypto.identity import Identity
 from fairmesh.errors import FairmeshError
 from fairmesh.files import read_versioned, write_json
@@ -24,7 +23,8 @@ from fairmesh.lab.report import Report
 from fairmesh.lab.run import Watcher, claimed, conclude, open_stores, published_task
 from fairmesh.lab.stalls import require_progress
 from fairmesh.node.dashboard import invitation
-from fairmesh.node.home import Home
+from fairmesh.node.storage.home import Home
+from fairmesh.protocol.ledger.state import Ledger, Phase
 from fairmesh.task import Task, write_task
 
 _LOOK_SECONDS = 0.25
@@ -87,9 +87,9 @@ class Launch:
 
     def train(self, watcher: Watcher, *, with_baselines: bool) -> Report:
         ledger = asyncio.run(self._follow(watcher))
-        memories = [store.load() for store in open_stores(self._folder, self._experiment, ledger)]
+        checkpoints = [store.load() for store in open_stores(self._folder, self._experiment, ledger)]
         return conclude(
-            self._folder, self._experiment, self._task, ledger, memories, with_baselines=with_baselines
+            self._folder, self._experiment, self._task, ledger, checkpoints, with_baselines=with_baselines
         )
 
     async def _follow(self, watcher: Watcher) -> Ledger:

@@ -21,11 +21,11 @@ from fairmesh.learning.samples import Samples
 from fairmesh.mechanisms.catalog import build_mechanism
 from fairmesh.mechanisms.turn import PublicProbes
 from fairmesh.node.assembly import build_learner, build_site
-from fairmesh.node.choices import Choices
-from fairmesh.node.endpoints import listen
-from fairmesh.node.home import Home
 from fairmesh.node.logs import start_logging
+from fairmesh.node.net.endpoints import listen
 from fairmesh.node.service import NodeSpec, running
+from fairmesh.node.storage.home import Home
+from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import Task
 
 # Arrays, since torch would pass tensors through shared memory, of which containers have little.

@@ -5,13 +5,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from fairmesh.chain.state import Ledger, Outcome, Status
 from fairmesh.errors import FairmeshError
 from fairmesh.lab import baselines
 from fairmesh.lab.experiment import Experiment, Peer
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.fairness import Scorecard, scorecard
-from fairmesh.node.memory import Memory
+from fairmesh.protocol.core.checkpoint import Checkpoint
+from fairmesh.protocol.ledger.state import Ledger, Outcome, Status
 from fairmesh.task import Task
 
 Scores = dict[str, float]
@@ -46,12 +46,17 @@ class Report(BaseModel):
 
 
 def build_report(
-    experiment: Experiment, task: Task, ledger: Ledger, memories: Sequence[Memory], *, with_baselines: bool
+    experiment: Experiment,
+    task: Task,
+    ledger: Ledger,
+    checkpoints: Sequence[Checkpoint],
+    *,
+    with_baselines: bool,
 ) -> Report:
     metric = experiment.learner.metric
     peers = [
-        _peer_result(experiment, ledger, member, peer, memory)
-        for member, (peer, memory) in enumerate(zip(experiment.peers, memories, strict=True))
+        _peer_result(experiment, ledger, member, peer, checkpoint)
+        for member, (peer, checkpoint) in enumerate(zip(experiment.peers, checkpoints, strict=True))
     ]
     references: dict[str, Scores] = {}
     if with_baselines:
@@ -85,10 +90,12 @@ def _score(experiment: Experiment, weights: Weights) -> Scores:
 
 
 def _peer_result(
-    experiment: Experiment, ledger: Ledger, member: int, peer: Peer, memory: Memory
+    experiment: Experiment, ledger: Ledger, member: int, peer: Peer, checkpoint: Checkpoint
 ) -> PeerResult:
     entry, metric, untrained = ledger.members[member], experiment.learner.metric, experiment.learner.initial
-    alone, final = (_score(experiment, weights or untrained) for weights in (memory.standalone, memory.best))
+    alone, final = (
+        _score(experiment, weights or untrained) for weights in (checkpoint.standalone, checkpoint.best)
+    )
     bought = [
         r.trades[member].bands for r in ledger.history if r.outcome == Outcome.SETTLED and member in r.trades
     ]

@@ -13,13 +13,13 @@ from statistics import fmean
 import jinja2
 import tomli_w
 
-from fairmesh.chain import reasons
-from fairmesh.chain.state import Ledger, Status
-from fairmesh.chain.views import thinned
+from fairmesh.explorer import reasons
+from fairmesh.explorer.views import thinned
 from fairmesh.lab.experiment import Experiment
 from fairmesh.lab.folder import Mode
 from fairmesh.lab.report import PeerResult, Report, Scores
-from fairmesh.node.facts import Facts
+from fairmesh.protocol.core.facts import Facts
+from fairmesh.protocol.ledger.state import Ledger, Status
 from fairmesh.task import Task
 
 _PACKAGES = ("fairmesh", "torch", "numpy", "scikit-learn", "polars", "opacus")

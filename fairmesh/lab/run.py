@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from fairmesh.chain.state import Ledger
 from fairmesh.files import exclusive, write_atomically, write_json
 from fairmesh.lab.experiment import Experiment
 from fairmesh.lab.folder import Mode, RunFacts, RunFolder
@@ -13,9 +12,10 @@ from fairmesh.lab.report_page import render_page
 from fairmesh.lab.simulated_ledger import SimulatedLedger, made_up_accounts
 from fairmesh.lab.simulator import Simulator, build_core
 from fairmesh.learning.export import export_model
-from fairmesh.node.manifest import owner_of
-from fairmesh.node.memory import Memory
-from fairmesh.node.store import Store
+from fairmesh.node.storage.manifest import owner_of
+from fairmesh.node.storage.store import Store
+from fairmesh.protocol.core.checkpoint import Checkpoint
+from fairmesh.protocol.ledger.state import Ledger
 from fairmesh.task import Task, read_task, write_task
 
 
@@ -36,9 +36,7 @@ def claimed(
     # How long to wait changes no result, so a resumed run simply keeps what it began with.
     task = {name: value for name, value in agreed.items() if name not in ("founders", "patience", "muster")}
     with exclusive(folder.path):
-        folder.claim(
-            RunFacts(mode=mode, external_chain=external_chain, peers=experiment.fingerprint(), task=task)
-        )
+        folder.claim(RunFacts(mode=mode, external_chain=external_chain, peers=experiment.digest(), task=task))
         yield
 
 
@@ -58,16 +56,18 @@ def conclude(
     experiment: Experiment,
     task: Task,
     ledger: Ledger,
-    memories: list[Memory],
+    checkpoints: list[Checkpoint],
     *,
     with_baselines: bool,
 ) -> Report:
     """Export every model, those of stopped peers too, and write the reports."""
-    for peer, memory in zip(experiment.peers, memories, strict=True):
-        if memory.best:
-            export_model(folder.home(peer.name).model, experiment.learner, memory.best, task.model, task.data)
-    report = build_report(experiment, task, ledger, memories, with_baselines=with_baselines)
-    facts, mode = [memory.facts for memory in memories], folder.read_facts().mode
+    for peer, checkpoint in zip(experiment.peers, checkpoints, strict=True):
+        if checkpoint.best:
+            export_model(
+                folder.home(peer.name).model, experiment.learner, checkpoint.best, task.model, task.data
+            )
+    report = build_report(experiment, task, ledger, checkpoints, with_baselines=with_baselines)
+    facts, mode = [checkpoint.facts for checkpoint in checkpoints], folder.read_facts().mode
     write_atomically(folder.page, render_page(report, experiment, task, ledger, facts, mode).encode())
     write_json(folder.report, report.model_dump(mode="json"))
     return report
@@ -84,8 +84,8 @@ def simulate(experiment: Experiment, folder: RunFolder, watcher: Watcher, *, wit
         Simulator(
             chain,
             cores,
-            save=lambda member, memory: stores[member].save(memory),
+            save=lambda member, checkpoint: stores[member].save(checkpoint),
             announce=lambda member, text: watcher.say(f"{experiment.peers[member].name}: {text}"),
         ).run(lambda: watcher.update(chain.ledger))
-        memories = [core.state.memory for core in cores]
-        return conclude(folder, experiment, task, chain.ledger, memories, with_baselines=with_baselines)
+        checkpoints = [core.state.checkpoint for core in cores]
+        return conclude(folder, experiment, task, chain.ledger, checkpoints, with_baselines=with_baselines)

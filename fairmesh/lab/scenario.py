@@ -5,9 +5,9 @@ from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fairmesh.chain.state import MAX_MEMBERS, MIN_ROSTER
 from fairmesh.errors import FairmeshError
 from fairmesh.learning.splits import parse_split
+from fairmesh.protocol.ledger.state import MAX_MEMBERS, MIN_ROSTER
 from fairmesh.settings import Settings
 
 CHEATS = ("free-rider", "label-flip", "noise", "sign-flip", "liar", "withhold", "corrupt")

@@ -14,10 +14,10 @@ from typing import Any, Self
 from eth_abi.exceptions import EncodingError
 from eth_utils.address import to_checksum_address
 
-from fairmesh.chain import calls, twin
 from fairmesh.chain.replay import Entry
-from fairmesh.chain.state import Market, Terms
 from fairmesh.errors import FairmeshError
+from fairmesh.protocol.ledger import calls, twin
+from fairmesh.protocol.ledger.state import Market, Terms
 
 _NOWHERE = "0x" + "00" * 20
 _DAMAGE = (

@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 
-from fairmesh.chain.calls import PhaseCall
-from fairmesh.chain.twin import Refused
-from fairmesh.chain.views import view_phase
 from fairmesh.errors import FairmeshError
+from fairmesh.explorer.views import view_phase
 from fairmesh.lab import cheats
 from fairmesh.lab.experiment import Experiment
 from fairmesh.lab.report import Report, build_report
@@ -16,11 +14,13 @@ from fairmesh.lab.simulated_ledger import SimulatedLedger, made_up_accounts
 from fairmesh.lab.spreading import SpreadLearner
 from fairmesh.lab.stalls import require_progress
 from fairmesh.mechanisms.catalog import build_mechanism
-from fairmesh.node import messages
-from fairmesh.node.core import Core
-from fairmesh.node.masking import Masking, mask_together
-from fairmesh.node.memory import Memory
-from fairmesh.node.state import Profile, State
+from fairmesh.protocol.core import messages
+from fairmesh.protocol.core.checkpoint import Checkpoint
+from fairmesh.protocol.core.masking import Masking, mask_together
+from fairmesh.protocol.core.member import Core
+from fairmesh.protocol.core.state import Profile, State
+from fairmesh.protocol.ledger.calls import PhaseCall
+from fairmesh.protocol.ledger.twin import Refused
 from fairmesh.task import Task
 
 _LONGEST_SILENCE = 1000  # simulated seconds
@@ -29,7 +29,7 @@ _Mail = messages.Event | Future[messages.Computed]
 
 
 def build_core(
-    experiment: Experiment, task: Task, chain: SimulatedLedger, member: int, memory: Memory
+    experiment: Experiment, task: Task, chain: SimulatedLedger, member: int, checkpoint: Checkpoint
 ) -> Core:
     peer = experiment.peers[member]
     profile = Profile(task.founders[member], rsa_key=b"none")
@@ -41,7 +41,7 @@ def build_core(
         mechanism,
         task.probes,
         chain.ledger,
-        memory,
+        checkpoint,
         now=chain.now,
     )
     return cheats.core_for(peer.cheat, experiment.accomplices)(state)
@@ -51,14 +51,16 @@ def run_in_memory(experiment: Experiment, *, with_baselines: bool = False) -> Re
     """A simulation that writes nothing, for sweeps and benchmarks."""
     simulator, task = in_memory(experiment)
     simulator.run()
-    memories = [core.state.memory for core in simulator.cores]
-    return build_report(experiment, task, simulator.chain.ledger, memories, with_baselines=with_baselines)
+    checkpoints = [core.state.checkpoint for core in simulator.cores]
+    return build_report(experiment, task, simulator.chain.ledger, checkpoints, with_baselines=with_baselines)
 
 
 def in_memory(experiment: Experiment) -> tuple["Simulator", Task]:
     task = experiment.task(made_up_accounts(len(experiment.peers)))
     chain = SimulatedLedger(experiment.terms(task))
-    cores = [build_core(experiment, task, chain, member, Memory()) for member in range(len(experiment.peers))]
+    cores = [
+        build_core(experiment, task, chain, member, Checkpoint()) for member in range(len(experiment.peers))
+    ]
     return Simulator(chain, cores), task
 
 
@@ -69,7 +71,7 @@ class Simulator:
         self,
         chain: SimulatedLedger,
         cores: Sequence[Core],
-        save: Callable[[int, Memory], None] = lambda member, memory: None,
+        save: Callable[[int, Checkpoint], None] = lambda member, checkpoint: None,
         announce: Callable[[int, str], None] = lambda member, text: None,
     ) -> None:
         self.chain = chain
@@ -101,8 +103,8 @@ class Simulator:
     def carry_out(self, member: int, action: messages.Action) -> None:
         inbox = self._inboxes[member]
         match action:
-            case messages.Save(memory):
-                self._save(member, memory)
+            case messages.Save(checkpoint):
+                self._save(member, checkpoint)
             case messages.Announce(text):
                 self._announce(member, text)
             case messages.Compute(work=Masking() as job):
@@ -150,7 +152,7 @@ class Simulator:
         while self._fetches:
             member, action = self._fetches.popleft()
             self._inboxes[member].append(messages.Fetched(action, None))
-        self.chain.now += min(max(1, ledger.allowance // 4), _LONGEST_SILENCE // 4)
+        self.chain.now += min(max(1, ledger.time_limit // 4), _LONGEST_SILENCE // 4)
         self._broadcast(messages.Tick(self.chain.now))
 
     def _broadcast(self, event: messages.Event) -> None:

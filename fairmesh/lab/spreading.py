@@ -11,7 +11,7 @@ from fairmesh.lab.experiment import Experiment
 from fairmesh.lab.simulated_ledger import made_up_accounts
 from fairmesh.learning.learner import Learner, Weights
 from fairmesh.node.assembly import build_learner
-from fairmesh.node.choices import Choices
+from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import Task
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from fairmesh.chain.state import MIN_ROSTER, Ledger, Outcome, Phase, Status, majority
 from fairmesh.errors import FairmeshError
+from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Outcome, Phase, Status, majority
 
 _VOID_ROUNDS = 12  # in a row
 _ATTEMPTS = 6

@@ -68,7 +68,7 @@ class Learner:
         self.tensors = network.tensors
         self.sizes = network.sizes
         self.initial = network.snapshot()
-        self.fingerprint = network.fingerprint()
+        self.model_hash = network.digest()
         builtin = getattr(recipe.model, "func", None) is build_model
         self._dense = builtin and recipe.loss is None and is_dense(network.module)
         self._private = PrivateGradients(network, privacy, training) if privacy else None

@@ -108,7 +108,7 @@ class Network:
         buffers = {name: detached(buffer) for name, buffer in self.module.named_buffers()}
         return Weights(detached(self.values), buffers)
 
-    def fingerprint(self) -> str:
+    def digest(self) -> str:
         digest = hashlib.sha256(repr(list(self.parameters)).encode())
         for name, tensor in sorted(self.module.state_dict().items()):
             digest.update(repr((name, tuple(tensor.shape), tensor.dtype)).encode())

@@ -3,7 +3,7 @@
 from pkgutil import resolve_name
 
 from fairmesh.errors import FairmeshError
-from fairmesh.mechanisms.base import Mechanism
+from fairmesh.mechanisms.interface import Mechanism
 from fairmesh.mechanisms.parts.combination import PRESETS, combine
 from fairmesh.mechanisms.parts.combined import Combined
 from fairmesh.mechanisms.settings import MechanismSettings
@@ -11,7 +11,7 @@ from fairmesh.settings import validated
 
 MECHANISMS = {
     "bands": "fairmesh.mechanisms.guard:GuardedBands",
-    "fedavg": "fairmesh.mechanisms.bands:FedAvg",
+    "fedavg": "fairmesh.mechanisms.bands.mechanism:FedAvg",
     "fppdl": "fairmesh.mechanisms.fppdl:Fppdl",
     "fedsac": "fairmesh.mechanisms.fedsac:FedSac",
 }

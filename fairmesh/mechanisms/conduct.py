@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from fairmesh.chain.opinions import SCALE, Opinion
-from fairmesh.chain.state import Outcome
 from fairmesh.mechanisms.turn import Turn
+from fairmesh.protocol.ledger.opinions import SCALE, Opinion
+from fairmesh.protocol.ledger.state import Outcome
 
 _FADING = 0.9  # a round
 _FAULT_WEIGHT = 5.0  # against 1 for a good round

@@ -9,13 +9,13 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
-from fairmesh.chain.opinions import SCALE, Opinion, Topic, opinion_of
-from fairmesh.chain.state import BANDS, Ledger, Market, Round
 from fairmesh.learning.learner import Weights
-from fairmesh.mechanisms.base import Mechanism
 from fairmesh.mechanisms.fairness import scorecard
+from fairmesh.mechanisms.interface import Mechanism
 from fairmesh.mechanisms.settings import Sight
-from fairmesh.mechanisms.turn import Offer, Sheet, Sum, Turn
+from fairmesh.mechanisms.turn import Answers, Offer, Sum, Turn
+from fairmesh.protocol.ledger.opinions import SCALE, Opinion, Topic, opinion_of
+from fairmesh.protocol.ledger.state import BANDS, Ledger, Market, Round
 from fairmesh.settings import Settings
 
 _HISTORY = 0.2  # the weight of the last credibility against the new agreement
@@ -42,7 +42,7 @@ def magnitude_ranks(update: Tensor, seed: int) -> Tensor:
     return torch.from_numpy(ranks)
 
 
-def agreements(sheet: Sheet, me: int) -> np.ndarray:
+def agreements(sheet: Answers, me: int) -> np.ndarray:
     """How often each row of the sheet is with the plurality, on the probes that are `me`'s to judge by."""
     place = sheet.members.index(me)
     own = slice(place, None, len(sheet.members)) if sheet.publishers is None else sheet.publishers == place
@@ -76,7 +76,7 @@ class Fppdl(Mechanism):
         latest = _last_trained(turn) if _has_traded(turn) else turn.standalone
         return super().answer(replace(turn, standalone=latest), probes)
 
-    def judge(self, turn: Turn, sheet: Sheet) -> dict[int, Opinion]:
+    def judge(self, turn: Turn, sheet: Answers) -> dict[int, Opinion]:
         ledger = turn.ledger
         posted = ledger.members[turn.me].opinions[Topic.QUALITY]
         others = sorted({*ledger.trusted, *sheet.members} - {turn.me})

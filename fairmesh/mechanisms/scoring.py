@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmesh.chain.opinions import SCALE
+from fairmesh.protocol.ledger.opinions import SCALE
 
 Labels = NDArray[np.int16]
 Floats = NDArray[np.float64]

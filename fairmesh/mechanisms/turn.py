@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
-from fairmesh.chain.state import Ledger, Round
 from fairmesh.crypto.layout import Layout
 from fairmesh.learning.learner import Learner, Weights
 from fairmesh.learning.samples import Samples
+from fairmesh.protocol.ledger.state import Ledger, Round
 
 Note = TypeVar("Note", bound=BaseModel)
 
@@ -71,7 +71,7 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Answers:
     """A benchmark's revealed answers: a row for each of `members`, -1 where there is none."""
 
     members: list[int]

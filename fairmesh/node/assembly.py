@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Sequence
 
-from fairmesh.chain.state import Terms
 from fairmesh.crypto.layout import Layout
 from fairmesh.errors import FairmeshError
 from fairmesh.learning.learner import Learner
@@ -13,10 +12,11 @@ from fairmesh.learning.samples import Samples
 from fairmesh.learning.schema import DataSettings, Schema
 from fairmesh.learning.settings import ModelSettings, PrivateTraining, default_model, default_training
 from fairmesh.learning.splits import hold_out
-from fairmesh.mechanisms.base import Mechanism
 from fairmesh.mechanisms.catalog import build_mechanism
+from fairmesh.mechanisms.interface import Mechanism
 from fairmesh.mechanisms.turn import PublicProbes, Site, derive_seed
-from fairmesh.node.choices import Choices
+from fairmesh.protocol.core.choices import Choices
+from fairmesh.protocol.ledger.state import Terms
 from fairmesh.task import Outline, Task, complete
 
 HOLDOUT_SHARE = 0.2
@@ -64,7 +64,7 @@ def build_learner(outline: Outline, schema: Schema, choices: Choices) -> Learner
         privacy=privacy,
         threads=choices.threads,
     )
-    if isinstance(outline, Task) and learner.fingerprint != outline.model_hash:
+    if isinstance(outline, Task) and learner.model_hash != outline.model_hash:
         raise FairmeshError("this model differs from the task's in its names, shapes or initial weights")
     return learner
 
@@ -76,7 +76,7 @@ def finish_task(
         counted = outline.probes.model_copy(update={"count": PRIVATE_COUNT})
         outline = outline.model_copy(update={"probes": counted})
     return complete(
-        outline, founders=founders, model_hash=learner.fingerprint, probes_hash=hash_probes(probes)
+        outline, founders=founders, model_hash=learner.model_hash, probes_hash=hash_probes(probes)
     )
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from fairmesh.chain.client import deploy
 from fairmesh.chain.rpc import Rpc
-from fairmesh.chain.state import MIN_ROSTER, Terms
 from fairmesh.crypto.identity import Identity
 from fairmesh.errors import FairmeshError
 from fairmesh.learning.recipe import read
 from fairmesh.mechanisms.catalog import build_mechanism
 from fairmesh.node import assembly
-from fairmesh.node.choices import Choices
+from fairmesh.protocol.core.choices import Choices
+from fairmesh.protocol.ledger.state import MIN_ROSTER, Terms
 from fairmesh.task import Outline, Task, parse_address
 
 

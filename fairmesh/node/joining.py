@@ -1,16 +1,16 @@
 """Everything that a member checks before its node takes part in a task."""
 
-from fairmesh.chain.twin.membership import NAME
 from fairmesh.crypto.identity import Identity
 from fairmesh.errors import FairmeshError
 from fairmesh.learning.recipe import read
 from fairmesh.learning.schema import DataSettings
 from fairmesh.mechanisms.catalog import build_mechanism
 from fairmesh.node import assembly
-from fairmesh.node.choices import Choices
-from fairmesh.node.endpoints import Listener
-from fairmesh.node.home import Home
+from fairmesh.node.net.endpoints import Listener
 from fairmesh.node.service import NodeSpec
+from fairmesh.node.storage.home import Home
+from fairmesh.protocol.core.choices import Choices
+from fairmesh.protocol.ledger.twin.membership import NAME
 from fairmesh.task import Task, read_task
 
 

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from fairmesh.chain.chronicle import Chronicle
-from fairmesh.chain.explorer import Query, search
+from fairmesh.explorer.chronicle import Chronicle
+from fairmesh.explorer.transactions import Query, search
 from fairmesh.node.runner import Runner
 
 log = logging.getLogger("fairmesh.ledger")

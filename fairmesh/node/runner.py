@@ -8,16 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from fairmesh.chain.calls import Call, PhaseCall
 from fairmesh.chain.client import LedgerClient
 from fairmesh.chain.rpc import ChainError
-from fairmesh.chain.twin import Refused
 from fairmesh.crypto.identity import Identity
 from fairmesh.errors import FairmeshError
-from fairmesh.node import messages
-from fairmesh.node.core import Core
-from fairmesh.node.store import Store
-from fairmesh.node.transport import HOLD_SECONDS, Fetcher
+from fairmesh.node.net.transport import HOLD_SECONDS, Fetcher
+from fairmesh.node.storage.store import Store
+from fairmesh.protocol.core import messages
+from fairmesh.protocol.core.member import Core
+from fairmesh.protocol.ledger.calls import Call, PhaseCall
+from fairmesh.protocol.ledger.twin import Refused
 
 log = logging.getLogger("fairmesh.node")
 
@@ -37,7 +37,7 @@ class Runner:
         self.core = core
         self.identity = identity
         self.client = client
-        self.saved = core.state.memory  # all that other threads may read, since a save moves tensors
+        self.saved = core.state.checkpoint  # all that other threads may read, since a save moves tensors
         self.activity = ""  # the slow work under way
         self.problems: dict[str, str] = {}  # what is wrong right now with the chain, or with a peer
         self.bytes_sent = 0
@@ -101,11 +101,11 @@ class Runner:
 
     def _carry_out(self, action: messages.Action) -> None:
         match action:
-            case messages.Save(memory):
-                self._store.save(memory)
-                self.saved = memory
+            case messages.Save(checkpoint):
+                self._store.save(checkpoint)
+                self.saved = checkpoint
                 exchange = self.core.state.exchange
-                if exchange and memory.facts.acked == exchange.round.step.hex():
+                if exchange and checkpoint.facts.acked == exchange.round.step.hex():
                     exchange.forget_masked()  # every owner has added up its slice by now
             case messages.Announce(text):
                 log.warning(text)

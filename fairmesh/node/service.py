@@ -11,31 +11,31 @@ from pathlib import Path
 
 from starlette.types import ASGIApp
 
-from fairmesh.chain.chronicle import Chronicle
 from fairmesh.chain.client import LedgerClient
 from fairmesh.chain.rpc import Rpc
 from fairmesh.crypto.identity import Identity
 from fairmesh.errors import FairmeshError
+from fairmesh.explorer.chronicle import Chronicle
 from fairmesh.files import read_versioned, write_json
 from fairmesh.learning.export import export_model
 from fairmesh.learning.schema import DataSettings
-from fairmesh.mechanisms.base import Mechanism
+from fairmesh.mechanisms.interface import Mechanism
 from fairmesh.mechanisms.turn import Site
 from fairmesh.node.api import build_app
 from fairmesh.node.api.operator import operator_routes
 from fairmesh.node.api.peer import peer_app
 from fairmesh.node.assembly import terms_of
-from fairmesh.node.choices import Choices
-from fairmesh.node.core import Core
-from fairmesh.node.endpoints import Listener, listen
-from fairmesh.node.home import Home
 from fairmesh.node.logs import log_ledger
-from fairmesh.node.manifest import owner_of
-from fairmesh.node.paging import Pager
+from fairmesh.node.net.endpoints import Listener, listen
+from fairmesh.node.net.server import serve
 from fairmesh.node.runner import Runner
-from fairmesh.node.server import serve
-from fairmesh.node.state import Profile, State
-from fairmesh.node.store import Store
+from fairmesh.node.storage.home import Home
+from fairmesh.node.storage.manifest import owner_of
+from fairmesh.node.storage.paging import Pager
+from fairmesh.node.storage.store import Store
+from fairmesh.protocol.core.choices import Choices
+from fairmesh.protocol.core.member import Core
+from fairmesh.protocol.core.state import Profile, State
 from fairmesh.task import Task, write_task
 
 

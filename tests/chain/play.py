@@ -6,11 +6,11 @@ from functools import cache
 from eth_account import Account
 from eth_utils import keccak
 
-from fairmesh.chain import calls
 from fairmesh.chain.client import LedgerClient, deploy
-from fairmesh.chain.opinions import SCALE, Opinion, pack_row
-from fairmesh.chain.state import Market, Phase, Terms
-from fairmesh.chain.twin import benchmark, phases
+from fairmesh.protocol.ledger import calls
+from fairmesh.protocol.ledger.opinions import SCALE, Opinion, pack_row
+from fairmesh.protocol.ledger.state import Market, Phase, Terms
+from fairmesh.protocol.ledger.twin import benchmark, phases
 
 WORD = bytes(range(32))
 

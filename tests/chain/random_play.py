@@ -4,10 +4,10 @@ import json
 import random
 from dataclasses import fields, replace
 
-from fairmesh.chain import calls
-from fairmesh.chain.opinions import SCALE, Opinion, pack_row
-from fairmesh.chain.state import Market, Phase, Status, to_bitmap
-from fairmesh.chain.twin import phases, wages
+from fairmesh.protocol.ledger import calls
+from fairmesh.protocol.ledger.opinions import SCALE, Opinion, pack_row
+from fairmesh.protocol.ledger.state import Market, Phase, Status, to_bitmap
+from fairmesh.protocol.ledger.twin import phases, wages
 from tests.chain.play import WORD, account, answer, registration, terms
 
 ACCOUNTS = 12  # more than a word of opinions holds

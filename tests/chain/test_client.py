@@ -5,13 +5,14 @@ import pytest
 from eth_abi import abi
 from eth_keys.constants import SECPK1_N
 
-from fairmesh.chain import artifact, calls
+from fairmesh.chain import artifact
 from fairmesh.chain.client import LedgerClient, LedgerMismatch, deploy, event_fields
 from fairmesh.chain.replay import sign, split_calls
 from fairmesh.chain.rpc import Reverted, Rpc
-from fairmesh.chain.state import Event, Market, Phase
-from fairmesh.chain.twin import Refused
 from fairmesh.errors import FairmeshError
+from fairmesh.protocol.ledger import calls
+from fairmesh.protocol.ledger.state import Event, Market, Phase
+from fairmesh.protocol.ledger.twin import Refused
 from tests.chain.bare_evm import bare_evm
 from tests.chain.play import WORD, account, answer, convened, play_until, registration, terms
 from tests.chains import ganache

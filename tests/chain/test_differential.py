@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from fairmesh.chain import artifact, twin
+from fairmesh.chain import artifact
 from fairmesh.chain.client import deploy
-from fairmesh.chain.opinions import Topic, opinion_of
 from fairmesh.chain.replay import sign
 from fairmesh.chain.rpc import Reverted
-from fairmesh.chain.state import Exclusion, Market, Outcome, Phase, Status, to_bitmap
-from fairmesh.chain.twin import phases
+from fairmesh.protocol.ledger import twin
+from fairmesh.protocol.ledger.opinions import Topic, opinion_of
+from fairmesh.protocol.ledger.state import Exclusion, Market, Outcome, Phase, Status, to_bitmap
+from fairmesh.protocol.ledger.twin import phases
 from tests.chain.bare_evm import bare_evm
 from tests.chain.play import account, convened
 from tests.chain.random_play import RandomPlayers, random_terms

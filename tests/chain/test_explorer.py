@@ -8,13 +8,15 @@ from contextlib import suppress
 
 import pytest
 
-from fairmesh.chain import artifact, calls, twin, views
-from fairmesh.chain.chronicle import Chronicle
-from fairmesh.chain.explanation import explain
-from fairmesh.chain.explorer import CSV_HEADER, Query, csv_lines, search
+from fairmesh.chain import artifact
 from fairmesh.chain.replay import Entry
-from fairmesh.chain.state import Market, Outcome, Phase, to_bitmap
 from fairmesh.errors import FairmeshError
+from fairmesh.explorer import views
+from fairmesh.explorer.chronicle import Chronicle
+from fairmesh.explorer.explanation import explain
+from fairmesh.explorer.transactions import CSV_HEADER, Query, csv_lines, search
+from fairmesh.protocol.ledger import calls, twin
+from fairmesh.protocol.ledger.state import Market, Outcome, Phase, to_bitmap
 from tests.chain.play import WORD, account, answer, beliefs, next_member, terms
 from tests.chain.random_play import RandomPlayers, random_terms
 

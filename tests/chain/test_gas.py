@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from fairmesh.chain import calls
 from fairmesh.chain.rpc import TRANSACTION_GAS_CAP
-from fairmesh.chain.state import Market, Outcome, Phase
+from fairmesh.protocol.ledger import calls
+from fairmesh.protocol.ledger.state import Market, Outcome, Phase
 from tests.chain.bare_evm import bare_evm
 from tests.chain.play import WORD, account, answer, beliefs, convened, next_member, terms
 

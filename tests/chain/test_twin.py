@@ -5,10 +5,10 @@ import itertools
 
 import pytest
 
-from fairmesh.chain import calls, twin
-from fairmesh.chain.opinions import SCALE, Opinion, pack_row, upper_median
-from fairmesh.chain.state import Exclusion, Market, Outcome, Phase, Status, to_bitmap
-from fairmesh.chain.twin import markets
+from fairmesh.protocol.ledger import calls, twin
+from fairmesh.protocol.ledger.opinions import SCALE, Opinion, pack_row, upper_median
+from fairmesh.protocol.ledger.state import Exclusion, Market, Outcome, Phase, Status, to_bitmap
+from fairmesh.protocol.ledger.twin import markets
 from tests.chain.play import WORD, account, answer, beliefs, next_member, registration, terms
 
 WORKING_PHASES = [phase for phase in Phase if phase not in (Phase.GATHERING, Phase.FINISHED)]
@@ -193,7 +193,7 @@ def test_an_update_far_above_the_median_sits_out(level, excluded):
 
 def test_a_silent_member_costs_a_retry_with_fresh_keys_and_twice_the_time():
     game = Game(4).until(Phase.SUMMING)
-    used_key, allowance = game.ledger.sealed.offers[0].key, game.ledger.allowance
+    used_key, allowance = game.ledger.sealed.offers[0].key, game.ledger.time_limit
     game.answer(0, 1, 2)
     game.now = game.ledger.deadline
     assert game.send(0, calls.Advance(game.ledger.step)) == []
@@ -202,7 +202,7 @@ def test_a_silent_member_costs_a_retry_with_fresh_keys_and_twice_the_time():
     game.answer(0, 1, 2)
     game.expire()
     assert (game.ledger.round, game.ledger.attempt, game.ledger.panel) == (1, 2, {0, 1, 2})
-    assert game.ledger.allowance == 2 * allowance
+    assert game.ledger.time_limit == 2 * allowance
 
 
 @pytest.mark.parametrize(
@@ -257,4 +257,4 @@ def test_a_quick_retry_does_not_shorten_the_next_rounds_deadline():
     game.until(Phase.RELEASING).until(Phase.READYING)
     game.now += 3600
     game.answer(0, 1, 2)
-    assert game.ledger.allowance == 3 * 3600
+    assert game.ledger.time_limit == 3 * 3600

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from fairmesh.chain import calls, twin
-from fairmesh.chain.state import Market, Phase
-from fairmesh.chain.twin import wages
+from fairmesh.protocol.ledger import calls, twin
+from fairmesh.protocol.ledger.state import Market, Phase
+from fairmesh.protocol.ledger.twin import wages
 from tests.chain.play import WORD, terms
 from tests.chain.test_twin import Game
 

@@ -5,9 +5,9 @@ from dataclasses import fields
 from types import SimpleNamespace
 
 from fairmesh.commands import attendance
-from fairmesh.node.choices import Choices
-from fairmesh.node.home import Home
 from fairmesh.node.service import NodeSpec
+from fairmesh.node.storage.home import Home
+from fairmesh.protocol.core.choices import Choices
 
 
 def test_sigterm_stops_a_node_even_in_the_middle_of_a_request(tmp_path, monkeypatch):

@@ -12,12 +12,12 @@ import subprocess
 
 import pytest
 
-from fairmesh.chain.explorer import Query
-from fairmesh.chain.state import Phase
 from fairmesh.cli import run
 from fairmesh.commands import exploring
+from fairmesh.explorer.transactions import Query
 from fairmesh.lab import history
 from fairmesh.lab.simulated_ledger import SimulatedLedger
+from fairmesh.protocol.ledger.state import Phase
 from tests.chain.play import account, answer, next_member, terms
 from tests.networks import FAIRMESH, models_of, report_of
 

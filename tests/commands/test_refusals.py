@@ -89,7 +89,7 @@ def test_a_folder_that_holds_nothing(refusal, tmp_path, command):
 
 
 def test_commands_that_need_no_model_import_no_torch():
-    modules = "fairmesh.cli, fairmesh.lab.audit, fairmesh.chain.views, fairmesh.crypto.identity"
+    modules = "fairmesh.cli, fairmesh.lab.audit, fairmesh.explorer.views, fairmesh.crypto.identity"
     subprocess.run(
         [sys.executable, "-c", f"import sys, {modules}; sys.exit('torch' in sys.modules)"], check=True
     )

@@ -45,7 +45,7 @@ def without(market, words, streams):
 
 def chain(market, seller):
     last = market.secrets[seller].last_link(market.spec.digest)
-    return masks._walk_chain(last, market.spec.tiers(market.sellers[seller]), sign=1)
+    return masks._walk_chain(last, market.spec.segments(market.sellers[seller]), sign=1)
 
 
 def paywall(market, seller):
@@ -109,10 +109,12 @@ def test_the_public_releases_hold_no_link_and_reuse_no_pad(market):
     pads = []
     for index, secrets in enumerate(market.secrets):
         links, _ = chain(market, index)
-        for tiers, bands in ((2, BOUGHT), (3, BOUGHT + 1)):
+        for segments, bands in ((2, BOUGHT), (3, BOUGHT + 1)):
             released = release(market.spec, secrets, [replace(buyer, bands=bands) for buyer in market.buyers])
             assert not any(link in released + market.releases[index] for link in links[1:])
-            pads += [masks._pad(released[at : at + 32], links[tiers]) for at in range(32, len(released), 32)]
+            pads += [
+                masks._pad(released[at : at + 32], links[segments]) for at in range(32, len(released), 32)
+            ]
     assert len(set(pads)) == len(pads) == 32
 
 

@@ -18,7 +18,7 @@ pytestmark = needs_cuda
 def final_models(experiment):
     simulator, _ = in_memory(experiment)
     simulator.run()
-    return torch.stack([core.state.memory.model.values for core in simulator.cores])
+    return torch.stack([core.state.checkpoint.model.values for core in simulator.cores])
 
 
 def test_members_that_mask_on_a_gpu_and_on_a_cpu_get_the_same_bits(monkeypatch):

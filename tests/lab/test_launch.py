@@ -18,10 +18,10 @@ from sklearn.datasets import load_digits
 
 from fairmesh.crypto.identity import Identity
 from fairmesh.lab.history import replay_chain
-from fairmesh.node.facts import Facts
-from fairmesh.node.manifest import Manifest
-from fairmesh.node.messages import Topic
-from fairmesh.node.transport import ROUTE, sign_request
+from fairmesh.node.net.transport import ROUTE, sign_request
+from fairmesh.node.storage.manifest import Manifest
+from fairmesh.protocol.core.facts import Facts
+from fairmesh.protocol.core.messages import Topic
 from tests.chains import ganache
 from tests.networks import have_ended, models_of, network_of, report_of, started, wait_until
 

@@ -3,7 +3,7 @@ import pytest
 from fairmesh.lab import run
 from fairmesh.lab.folder import RunFolder
 from fairmesh.lab.simulator import run_in_memory
-from fairmesh.node.store import Store
+from fairmesh.node.storage.store import Store
 from tests.networks import models_of, small_experiment
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from fairmesh.chain import calls
 from fairmesh.errors import FairmeshError
 from fairmesh.lab.simulated_ledger import SimulatedLedger
+from fairmesh.protocol.ledger import calls
 from tests.chain.play import account, terms
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from fairmesh.chain import twin
-from fairmesh.chain.state import Outcome, Round
 from fairmesh.errors import FairmeshError
 from fairmesh.lab.stalls import require_progress
+from fairmesh.protocol.ledger import twin
+from fairmesh.protocol.ledger.state import Outcome, Round
 from tests.chain.play import terms
 
 

@@ -129,12 +129,12 @@ from fairmesh.learning.recipe import *
 schema = Schema.model_validate_json({IMAGES.model_dump_json()!r})
 learner = Learner(schema, builtin_recipe(ModelSettings(name="cnn")), TrainingSettings(), 7)
 learner.train_alone(Samples(torch.zeros(2, 1, 5, 7, dtype=torch.uint8), torch.arange(2)), rounds=1, seed=0)
-print(learner.fingerprint, "torch._dynamo" in sys.modules)
+print(learner.model_hash, "torch._dynamo" in sys.modules)
 """
     environment = os.environ | {"ATEN_CPU_CAPABILITY": "default"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     learner = Learner(IMAGES, builtin_recipe(ModelSettings(name="cnn")), TrainingSettings(), 7)
-    assert printed.split() == [learner.fingerprint, "False"]
+    assert printed.split() == [learner.model_hash, "False"]
 
 
 def test_train_alone_is_the_rounds_of_a_run_with_a_falling_rate():
@@ -201,7 +201,7 @@ def test_calibration_measures_batch_norms_statistics_and_nothing_else():
     assert learner.train(learner.initial, samples, progress=0, seed=0).to_bytes() == before.to_bytes()
 
 
-def test_the_fingerprint_goes_by_name_and_covers_frozen_values():
+def test_the_model_hash_goes_by_name_and_covers_frozen_values():
     class Pair(nn.Module):
         def __init__(self, order, frozen=0.0):
             super().__init__()
@@ -214,9 +214,9 @@ def test_the_fingerprint_goes_by_name_and_covers_frozen_values():
 
     one, swapped = learner_of(lambda: Pair("ab")), learner_of(lambda: Pair("ba"))
     assert torch.equal(one.initial.values, swapped.initial.values)
-    assert one.fingerprint == swapped.fingerprint
-    assert learner_of(lambda: Pair("ab", frozen=1.0)).fingerprint != one.fingerprint
-    assert learner_of(lambda: Pair("ab").half()).fingerprint != one.fingerprint
+    assert one.model_hash == swapped.model_hash
+    assert learner_of(lambda: Pair("ab", frozen=1.0)).model_hash != one.model_hash
+    assert learner_of(lambda: Pair("ab").half()).model_hash != one.model_hash
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fairmesh.chain.opinions import Opinion
-from fairmesh.chain.state import BANDS, Round, Trade
 from fairmesh.lab.simulated_ledger import made_up_accounts
 from fairmesh.learning.learner import Weights
-from fairmesh.mechanisms.bands import Bands, FedAvg, capped_weights, shared_sum
-from fairmesh.mechanisms.placement import placement_of
+from fairmesh.mechanisms.bands.mechanism import Bands, FedAvg, capped_weights, shared_sum
+from fairmesh.mechanisms.bands.placement import placement_of
+from fairmesh.protocol.ledger.opinions import Opinion
+from fairmesh.protocol.ledger.state import BANDS, Round, Trade
 from tests.mechanisms.watching import keep_away, models, watch_rewards
 from tests.networks import small_experiment, small_network
 
@@ -41,7 +41,7 @@ def network_of(kind, reputations=EQUALS, *, steps=None, rows=None, **options):
 def learnt(network, member):
     """The shared model as the member last bought it, less the initial one."""
     state = network.cores[member].state
-    return state.memory.mechanism["shared"] - state.site.learner.initial.values
+    return state.checkpoint.mechanism["shared"] - state.site.learner.initial.values
 
 
 def band_numbers(network):
@@ -94,7 +94,7 @@ def test_only_bands_adds_momentum_and_its_export_has_none(kind, total):
     network = network_of(kind, steps=[1.0] * 4, rounds=3)
     network.run()
     assert torch.allclose(learnt(network, 0), torch.tensor(float(total)))
-    beyond = models(network)[0] - network.cores[0].state.memory.mechanism["shared"]
+    beyond = models(network)[0] - network.cores[0].state.checkpoint.mechanism["shared"]
     assert beyond.abs().max() <= (0.3 + 1e-5 if kind is Bands else 0)  # a share of its own last step
 
 
@@ -139,10 +139,10 @@ def test_every_band_makes_the_best_model_and_few_still_beat_training_alone(unequ
     def accuracy(weights):
         return site.learner.evaluate(weights, site.holdout)["accuracy"]
 
-    memories = [core.state.memory for core in network.cores]
-    final = [accuracy(memory.best) for memory in memories]
+    checkpoints = [core.state.checkpoint for core in network.cores]
+    final = [accuracy(memory.best) for memory in checkpoints]
     assert min(final[:2]) > max(final[2:])
-    assert all(score >= accuracy(memory.standalone) for score, memory in zip(final, memories, strict=True))
+    assert all(score >= accuracy(memory.standalone) for score, memory in zip(final, checkpoints, strict=True))
 
 
 def test_the_hooks_leave_their_arguments_alone(unequal):

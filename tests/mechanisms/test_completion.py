@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fairmesh.chain.state import BANDS
 from fairmesh.crypto.layout import Layout
 from fairmesh.learning.learner import TensorSpec, Weights
 from fairmesh.learning.samples import Samples
-from fairmesh.mechanisms.completion import TO_EXPORT, complete, evenness, hedge
+from fairmesh.mechanisms.bands.completion import TO_EXPORT, complete, evenness, hedge
+from fairmesh.protocol.ledger.state import BANDS
 from tests.networks import small_network
 
 

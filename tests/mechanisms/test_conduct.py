@@ -3,10 +3,10 @@
 import random
 from types import SimpleNamespace
 
-from fairmesh.chain.opinions import SCALE
-from fairmesh.chain.state import Outcome, Status
 from fairmesh.lab.simulator import in_memory
 from fairmesh.mechanisms.conduct import conduct_opinions
+from fairmesh.protocol.ledger.opinions import SCALE
+from fairmesh.protocol.ledger.state import Outcome, Status
 from tests.networks import small_experiment
 
 

@@ -8,13 +8,13 @@ import pytest
 import torch
 from torch import nn
 
-from fairmesh.chain.opinions import SCALE, Opinion
-from fairmesh.chain.twin.rounds import MAX_NOTE_BYTES
 from fairmesh.errors import FairmeshError
 from fairmesh.learning.learner import Learner, Weights
 from fairmesh.learning.recipe import Recipe
 from fairmesh.mechanisms.fedsac import allocation
 from fairmesh.mechanisms.fedsac.neurons import MAX_NEURONS, Neurons
+from fairmesh.protocol.ledger.opinions import SCALE, Opinion
+from fairmesh.protocol.ledger.twin.rounds import MAX_NOTE_BYTES
 from tests.mechanisms.watching import admit_late, keep_away, models, network_for, watch_rewards
 from tests.networks import small_experiment
 

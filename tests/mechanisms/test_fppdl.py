@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from fairmesh.chain.opinions import SCALE, Opinion, Topic
-from fairmesh.chain.state import Member, Status
 from fairmesh.lab import baselines
 from fairmesh.lab.simulator import in_memory, run_in_memory
 from fairmesh.mechanisms.fppdl import Fppdl, FppdlParameters, agreements, fairness, magnitude_ranks
-from fairmesh.mechanisms.turn import Sheet
+from fairmesh.mechanisms.turn import Answers
+from fairmesh.protocol.ledger.opinions import SCALE, Opinion, Topic
+from fairmesh.protocol.ledger.state import Member, Status
 from tests.mechanisms.watching import admit_late, keep_away, models, network_for, watch_rewards
 from tests.networks import small_experiment
 
@@ -19,7 +19,7 @@ def judged(answers, posted=(), absent=0):
     members = [Member("", Status.TRUSTED) for _ in range(len(answers) + absent)]
     members[0].opinions[Topic.QUALITY] = tuple(map(Opinion, posted))
     turn = SimpleNamespace(me=0, ledger=SimpleNamespace(members=members, trusted=range(len(members))))
-    sheet = Sheet(list(range(len(answers))), np.array(answers), 3, None, np.zeros(len(answers[0]), int))
+    sheet = Answers(list(range(len(answers))), np.array(answers), 3, None, np.zeros(len(answers[0]), int))
     return {m: opinion.belief for m, opinion in Fppdl(FppdlParameters()).judge(turn, sheet).items()}
 
 
@@ -32,10 +32,10 @@ def test_coordinates_rank_by_magnitude_and_ties_by_the_seed():
 
 def test_a_buyer_judges_by_its_own_probes_and_ties_go_to_the_highest_class():
     answers = np.array([[0, 1, 0, 0], [0, 2, 1, 0], [1, 0, 1, 0]])
-    private = Sheet([4, 5, 7], answers, 3, None, np.array([0, 0, 1, 2]))
+    private = Answers([4, 5, 7], answers, 3, None, np.array([0, 0, 1, 2]))
     assert agreements(private, 4).tolist() == [0.5, 1, 0]
     assert agreements(private, 5).tolist() == [0, 1, 1]
-    assert agreements(Sheet([4, 5, 7], answers, 3, None, None), 4).tolist() == [1, 1, 0.5]
+    assert agreements(Answers([4, 5, 7], answers, 3, None, None), 4).tolist() == [1, 1, 0.5]
 
 
 def test_credibility_is_smoothed_and_a_poor_seller_is_reported():

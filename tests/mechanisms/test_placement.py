@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairmesh.crypto.layout import BANDS, Layout
-from fairmesh.mechanisms.placement import Placement
+from fairmesh.mechanisms.bands.placement import Placement
 
 
 def test_biases_and_the_output_layer_lie_in_the_first_four_bands():

@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import replace
 from types import SimpleNamespace
 
-from fairmesh.chain.calls import Vouch
-from fairmesh.chain.state import Phase
 from fairmesh.lab.simulated_ledger import SimulatedLedger, made_up_accounts
 from fairmesh.lab.simulator import Simulator, build_core
-from fairmesh.node.memory import Memory
-from fairmesh.node.messages import Ordered
+from fairmesh.protocol.core.checkpoint import Checkpoint
+from fairmesh.protocol.core.messages import Ordered
+from fairmesh.protocol.ledger.calls import Vouch
+from fairmesh.protocol.ledger.state import Phase
 from tests.networks import small_experiment, small_network
 
 
@@ -19,7 +19,7 @@ def network_for(name, parameters=None, *, peers=4, task=None, **options):
 
 
 def models(network):
-    return [core.state.memory.best.values for core in network.cores]
+    return [core.state.checkpoint.best.values for core in network.cores]
 
 
 def watch_rewards(network):
@@ -66,4 +66,4 @@ def admit_late(name, **options):
             for founder in founders[:3]:
                 chain.submit(founder, Vouch(account=newcomer, reinstate=False))
 
-    return Simulator(chain, [build_core(experiment, task, chain, m, Memory()) for m in range(5)]), observe
+    return Simulator(chain, [build_core(experiment, task, chain, m, Checkpoint()) for m in range(5)]), observe

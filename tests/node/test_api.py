@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from fairmesh.files import write_json
 from fairmesh.node.dashboard import invitation
 from fairmesh.node.dashboard.routes import STATIC
-from fairmesh.node.home import Home
 from fairmesh.node.logs import start_logging
+from fairmesh.node.storage.home import Home
 from tests.dashboards import TOKEN, app_of, chronicled
 from tests.networks import small_experiment
 

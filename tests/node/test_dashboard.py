@@ -133,7 +133,7 @@ def test_the_page_is_locked_until_it_has_the_token_and_other_origins_stay_out(br
         assert page.evaluate(attempt, [f"{elsewhere}/health", bearer]) == "read"
         assert page.evaluate(attempt, [f"{url}/status", bearer]) == "refused"
         page.evaluate(attempt, [f"{url}/pause", bearer | {"method": "POST", "mode": "no-cors"}])
-        assert not core.state.memory.facts.paused
+        assert not core.state.checkpoint.facts.paused
         page.close()
 
 
@@ -155,11 +155,11 @@ def test_markup_in_a_name_stays_text_and_every_view_fits_a_phone(browser, networ
 
 def test_the_report_draws_its_figures_from_one_file(browser, network, tmp_path):
     experiment, simulator, _ = network
-    ledger, memories = simulator.chain.ledger, [core.state.memory for core in simulator.cores]
+    ledger, checkpoints = simulator.chain.ledger, [core.state.checkpoint for core in simulator.cores]
     task = experiment.task(ledger.terms.founders)
-    report = build_report(experiment, task, ledger, memories, with_baselines=True)
+    report = build_report(experiment, task, ledger, checkpoints, with_baselines=True)
     report.peers[0].name = SCRIPT
-    path, facts = tmp_path / "report.html", [memory.facts for memory in memories]
+    path, facts = tmp_path / "report.html", [memory.facts for memory in checkpoints]
     path.write_text(render_page(report, experiment, task, ledger, facts, "simulate"))
     page, seen = watched_page(browser, **PHONE)
     page.goto(path.as_uri())

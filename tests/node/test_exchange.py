@@ -1,5 +1,5 @@
-from fairmesh.chain.calls import Ack
-from fairmesh.node.messages import Submit
+from fairmesh.protocol.core.messages import Submit
+from fairmesh.protocol.ledger.calls import Ack
 from tests.networks import small_network
 
 
@@ -21,4 +21,4 @@ def test_a_member_that_has_acknowledged_still_relays_sums_without_its_masked_wor
     network.carry_out = watch
     network.run()
     assert sorted(checked) == [0, 1, 2, 3]
-    assert [core.state.memory.facts.records[0].fault for core in network.cores] == [None] * 4
+    assert [core.state.checkpoint.facts.records[0].fault for core in network.cores] == [None] * 4

@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from fairmesh.chain import artifact, calls, twin
+from fairmesh.chain import artifact
 from fairmesh.chain.replay import LedgerMismatch, Replay, sign
 from fairmesh.chain.rpc import Log
-from fairmesh.chain.state import Event, Outcome, Phase
 from fairmesh.crypto.masks import Secrets
 from fairmesh.errors import FairmeshError
 from fairmesh.lab.simulator import Simulator, build_core
-from fairmesh.node.memory import Memory
-from fairmesh.node.messages import Fetch, Submit, Topic
+from fairmesh.protocol.core.checkpoint import Checkpoint
+from fairmesh.protocol.core.messages import Fetch, Submit, Topic
+from fairmesh.protocol.ledger import calls, twin
+from fairmesh.protocol.ledger.state import Event, Outcome, Phase
 from tests.chain.play import account
 from tests.networks import small_experiment
 
@@ -52,11 +53,13 @@ def logs(events):
 class Network(Simulator):
     """Notes what each member gives out."""
 
-    def __init__(self, experiment, history=(), memories=None):
+    def __init__(self, experiment, history=(), checkpoints=None):
         task = experiment.task(list(ACCOUNTS)[: len(experiment.peers)])
         chain = Chain(experiment.terms(task), history)
-        memories = memories or [Memory()] * len(experiment.peers)
-        super().__init__(chain, [build_core(experiment, task, chain, *pair) for pair in enumerate(memories)])
+        checkpoints = checkpoints or [Checkpoint()] * len(experiment.peers)
+        super().__init__(
+            chain, [build_core(experiment, task, chain, *pair) for pair in enumerate(checkpoints)]
+        )
         self.masked, self.released = set(), set()
 
     def carry_out(self, member, action):
@@ -76,7 +79,7 @@ class Network(Simulator):
 
         with pytest.raises(StopIteration):
             self.run(stop)
-        return [core.state.memory for core in self.cores]
+        return [core.state.checkpoint for core in self.cores]
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +122,7 @@ def test_a_forged_roster_stops_the_node_before_it_masks(five, lie, cause):
     chain.lie = lambda *sent: lie(chain, *sent) if isinstance(sent[1], calls.Ready) else honest(*sent)
     with pytest.raises(LedgerMismatch, match=cause):
         network.run()
-    assert not any(core.state.memory.facts.masked for core in network.cores)
+    assert not any(core.state.checkpoint.facts.masked for core in network.cores)
 
 
 def censor(network, members, kinds):
@@ -167,8 +170,8 @@ def without_the_last_offer(history):
 
 def test_a_fork_before_any_release_gets_one_roster_only(five):
     first = Network(five)
-    memories = first.run_until(lambda: first.chain.ledger.phase == Phase.ACKING)
-    second = Network(five, without_the_last_offer(first.chain.history), memories)
+    checkpoints = first.run_until(lambda: first.chain.ledger.phase == Phase.ACKING)
+    second = Network(five, without_the_last_offer(first.chain.history), checkpoints)
     second.run_until(lambda: second.chain.ledger.history)
     assert not first.released
     assert second.chain.ledger.history[0].attempt == 2  # under fresh keys
@@ -181,15 +184,15 @@ def test_after_a_release_no_other_history_gets_anything_out_of_a_node(five, mome
     first = Network(five)
     if moment != "settled":
         censor(first, {4}, calls.Release)
-    memories = first.run_until(
+    checkpoints = first.run_until(
         lambda: (
             len(first.released) == 5
             if moment == "released"
-            else all(core.state.memory.facts.closed for core in first.cores)
+            else all(core.state.checkpoint.facts.closed for core in first.cores)
         )
     )
     fork = without_the_last_offer(first.chain.history)
-    second = Network(five, fork if view == "fork" else fork[:-5], memories)
+    second = Network(five, fork if view == "fork" else fork[:-5], checkpoints)
     calls_before = len(second.chain.history)
     with pytest.raises(FairmeshError, match="waits in vain"):
         second.run()

@@ -3,7 +3,7 @@ import torch
 
 from fairmesh.crypto import cpu, gpu
 from fairmesh.crypto.transfer import Transfer
-from fairmesh.node import masking
+from fairmesh.protocol.core import masking
 from tests.networks import small_network
 
 
@@ -27,4 +27,4 @@ def test_simulated_members_share_a_gpus_launches(monkeypatch, mechanism, updates
     together.run()
     assert launches == expected
     for one, other in zip(apart.cores, together.cores, strict=True):
-        assert torch.equal(one.state.memory.model.values, other.state.memory.model.values)
+        assert torch.equal(one.state.checkpoint.model.values, other.state.checkpoint.model.values)

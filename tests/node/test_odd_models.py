@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 from fairmesh.errors import FairmeshError
-from fairmesh.node.facts import Facts
-from fairmesh.node.manifest import MANIFEST, Manifest
-from fairmesh.node.store import Store
+from fairmesh.node.storage.manifest import MANIFEST, Manifest
+from fairmesh.node.storage.store import Store
+from fairmesh.protocol.core.facts import Facts
 from tests.networks import small_network
 
 
@@ -37,7 +37,7 @@ def test_scalars_buffers_large_values_and_dtypes_come_through_the_sums_unchanged
     network.run()
     state = network.cores[0].state
     learner = state.site.learner
-    before, after = learner.state_dict(learner.initial), learner.state_dict(state.memory.model)
+    before, after = learner.state_dict(learner.initial), learner.state_dict(state.checkpoint.model)
     assert {name: (t.dtype, t.shape) for name, t in after.items()} == {
         name: (t.dtype, t.shape) for name, t in before.items()
     }

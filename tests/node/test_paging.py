@@ -8,11 +8,11 @@ import torch
 from fairmesh.errors import FairmeshError
 from fairmesh.lab.simulator import Simulator
 from fairmesh.learning.weights import Weights
-from fairmesh.node import paging
-from fairmesh.node.facts import Facts
-from fairmesh.node.memory import Memory
-from fairmesh.node.paging import Pager
-from fairmesh.node.store import Store
+from fairmesh.node.storage import paging
+from fairmesh.node.storage.paging import Pager
+from fairmesh.node.storage.store import Store
+from fairmesh.protocol.core.checkpoint import Checkpoint
+from fairmesh.protocol.core.facts import Facts
 from tests.networks import small_network
 
 VALUES = paging.SMALLEST_BYTES // 4
@@ -26,7 +26,7 @@ def opened(folder):
 def large_memory():
     values = torch.arange(float(VALUES))
     twice = -values
-    return Memory(model=Weights(values, {"count": torch.tensor(3)}), mechanism={"a": twice, "b": twice})
+    return Checkpoint(model=Weights(values, {"count": torch.tensor(3)}), mechanism={"a": twice, "b": twice})
 
 
 def resident_bytes(folder):
@@ -49,7 +49,7 @@ def test_a_tensor_outlives_its_file_and_comes_back_after_a_restart(tmp_path):
     (store, _), memory = opened(tmp_path), large_memory()
     store.save(memory)
     store.save(replace(memory, trained=memory.model))
-    store.save(Memory(mechanism={"earlier": memory.model.values, "a": memory.mechanism["a"]}))
+    store.save(Checkpoint(mechanism={"earlier": memory.model.values, "a": memory.mechanism["a"]}))
     assert torch.equal(memory.model.values, -memory.mechanism["b"])
     assert torch.equal(opened(tmp_path)[1].mechanism["earlier"], torch.arange(float(VALUES)))
 
@@ -67,14 +67,14 @@ def test_nothing_is_saved_after_a_file_in_use_was_altered(tmp_path):
 @pytest.mark.parametrize("mechanism", ["bands", "fedavg", "fppdl", "fedsac"])
 def test_paging_changes_no_model(tmp_path, monkeypatch, mechanism):
     monkeypatch.setattr(paging, "SMALLEST_BYTES", 1)
-    monkeypatch.setattr("fairmesh.node.store.LARGE_BYTES", 100)
+    monkeypatch.setattr("fairmesh.node.storage.store.LARGE_BYTES", 100)
     options = {"rounds": 3, "split": "pow", "choices": {"allow": "sum-per-buyer"}}
     plain, paged = (small_network(task={"mechanism": {"name": mechanism}}, **options) for _ in range(2))
     stores = [opened(tmp_path / str(member))[0] for member in range(len(paged.cores))]
     Simulator(paged.chain, paged.cores, lambda member, memory: stores[member].save(memory)).run()
     plain.run()
     for one, other in zip(plain.cores, paged.cores, strict=True):
-        memory = other.state.memory
-        assert torch.equal(one.state.memory.best.values, memory.best.values)
+        memory = other.state.checkpoint
+        assert torch.equal(one.state.checkpoint.best.values, memory.best.values)
         # A view's base would stay in memory.
         assert memory.model.values._base is None and memory.best.values._base is None

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fairmesh.chain.calls import Ready, Summed
-from fairmesh.chain.state import Exclusion, Outcome, Phase, Status
-from fairmesh.chain.views import view_phase
 from fairmesh.errors import FairmeshError
+from fairmesh.explorer.views import view_phase
 from fairmesh.learning.weights import Weights
 from fairmesh.node.assembly import build_site
-from fairmesh.node.messages import Ordered, Submit
+from fairmesh.protocol.core.messages import Ordered, Submit
+from fairmesh.protocol.ledger.calls import Ready, Summed
+from fairmesh.protocol.ledger.state import Exclusion, Outcome, Phase, Status
 from tests.networks import small_experiment, small_network
 
 
@@ -66,7 +66,7 @@ def test_a_member_with_a_wild_update_sits_out_and_says_why(value, reason, words)
     assert (first.excluded, list(first.trades)) == ({2: reason}, [0, 1, 3])
     assert list(second.trades) == [0, 1, 2, 3]
     assert words in network.cores[2].state.notice
-    assert all(core.state.memory.best.values.abs().max() < 10 for core in network.cores)
+    assert all(core.state.checkpoint.best.values.abs().max() < 10 for core in network.cores)
 
 
 @pytest.mark.parametrize("last_call", [Ready, Summed])
@@ -77,7 +77,7 @@ def test_a_round_is_retried_without_a_peer_that_stops_in_the_middle(last_call):
     first, second = network.chain.ledger.history
     assert (first.outcome, first.attempt, list(first.trades)) == (Outcome.SETTLED, 2, [0, 2, 3])
     assert (second.outcome, second.attempt) == (Outcome.SETTLED, 1)
-    assert network.cores[0].state.memory.facts.trainings == 2 + 2  # the retry offered the same update
+    assert network.cores[0].state.checkpoint.facts.trainings == 2 + 2  # the retry offered the same update
 
 
 def test_a_run_that_can_settle_no_round_ends_with_an_error():
@@ -130,7 +130,7 @@ def test_a_summed_slice_comes_by_relay_when_its_owner_garbles_it():
     network.run()
     assert sources == {1, 2}
     assert network.chain.ledger.history[0].attempt == 1
-    assert torch.equal(*(core.state.memory.model.values for core in network.cores[:2]))
+    assert torch.equal(*(core.state.checkpoint.model.values for core in network.cores[:2]))
 
 
 def test_nobody_waits_for_a_paused_member_and_it_is_up_to_date_once_back():
@@ -145,7 +145,7 @@ def test_nobody_waits_for_a_paused_member_and_it_is_up_to_date_once_back():
     network.run(operate)
     assert [0 in ended.trades for ended in ledger.history] == [True, False, False, True]
     assert network.chain.now == 0
-    assert torch.equal(*(core.state.memory.model.values for core in network.cores[:2]))
+    assert torch.equal(*(core.state.checkpoint.model.values for core in network.cores[:2]))
 
 
 def test_a_member_leaves_after_its_round_and_keeps_its_model():
@@ -153,14 +153,14 @@ def test_a_member_leaves_after_its_round_and_keeps_its_model():
     ledger, leaver = network.chain.ledger, network.cores[3]
 
     def operate():
-        if ledger.phase == Phase.ACKING and not leaver.state.memory.facts.leaving:
+        if ledger.phase == Phase.ACKING and not leaver.state.checkpoint.facts.leaving:
             for action in leaver.step(Ordered("leave")):
                 network.carry_out(3, action)
 
     network.run(operate)
     assert [3 in ended.trades for ended in ledger.history] == [True, False, False]
     assert (ledger.members[3].status, ledger.members[3].credits) == (Status.LEFT, 0)
-    assert [record.round for record in leaver.state.memory.facts.records] == [1]
+    assert [record.round for record in leaver.state.checkpoint.facts.records] == [1]
 
 
 def test_a_member_buys_no_more_than_it_shares():
@@ -172,7 +172,7 @@ def test_a_member_buys_no_more_than_it_shares():
 def test_private_probes_spend_their_budget_once():
     network = small_network(4, rounds=1, probes="private", choices={"epsilon": 3.0})
     network.run()
-    assert [core.state.memory.facts.probe_epsilon for core in network.cores] == [3.0] * 4
+    assert [core.state.checkpoint.facts.probe_epsilon for core in network.cores] == [3.0] * 4
     assert len(set(network.chain.ledger.probes.values())) == 4
 
 

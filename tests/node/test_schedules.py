@@ -5,11 +5,11 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.explorer import Setting, Weather, World, explore
-from benchmarks.explorer.plants import PLANTS, first_catch
-from fairmesh.chain import calls
-from fairmesh.chain.state import Outcome, Phase
-from fairmesh.node.memory import Memory
+from benchmarks.schedules import Faults, Setting, World, explore
+from benchmarks.schedules.plants import PLANTS, first_catch
+from fairmesh.protocol.core.checkpoint import Checkpoint
+from fairmesh.protocol.ledger import calls
+from fairmesh.protocol.ledger.state import Outcome, Phase
 
 HOUR = 3600
 
@@ -30,7 +30,7 @@ def test_a_planted_fault_is_caught(name):
 
 
 def calm_world(members=4, **setting):
-    return World(Setting((2,) * members, **setting), Weather())
+    return World(Setting((2,) * members, **setting), Faults())
 
 
 def once(world, condition, deed):
@@ -132,7 +132,7 @@ def test_a_lost_or_old_state_costs_the_others_one_round_at_most(phase, age):
     host = world.hosts[0]
 
     def restore():
-        host.saves.append(Memory() if age == math.inf else host.saves[-1 - age])
+        host.saves.append(Checkpoint() if age == math.inf else host.saves[-1 - age])
         world.guarantees.amnesiacs.add(0)
         world.crash(host, 1)
 
@@ -149,7 +149,7 @@ def test_a_lost_state_is_named_and_its_rounds_count_as_trained():
     host = world.hosts[0]
 
     def restore():
-        host.saves.append(Memory())
+        host.saves.append(Checkpoint())
         world.guarantees.amnesiacs.add(0)
         world.crash(host, 1)
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 
-from fairmesh.chain.calls import Ack, Release
-from fairmesh.chain.state import BANDS, Phase
 from fairmesh.crypto import fixed_point
 from fairmesh.crypto.errors import BadRelease, BrokenSum
 from fairmesh.crypto.masks import release_size, unmask
-from fairmesh.node import trading
-from fairmesh.node.messages import Submit, Topic
+from fairmesh.protocol.core import trading
+from fairmesh.protocol.core.messages import Submit, Topic
+from fairmesh.protocol.ledger.calls import Ack, Release
+from fairmesh.protocol.ledger.state import BANDS, Phase
 from tests.networks import small_network
 
 
@@ -41,7 +41,7 @@ def capture():
     network.run()
     ended, exchange = network.chain.ledger.history[0], members[0].exchange
     values = {
-        m: state.mechanism.contribute(state.turn(), ended, state.memory.trained, 0, exchange.sums[0])
+        m: state.mechanism.contribute(state.turn(), ended, state.checkpoint.trained, 0, exchange.sums[0])
         for m, state in members.items()
     }
     weights, best = exchange.sums[0].sellers, max(members, key=lambda m: ended.trades[m].bands)
@@ -163,7 +163,7 @@ def test_a_free_rider_is_expelled_and_gets_no_key_and_no_ciphertext():
         assert rider not in ended.trades
         assert {len(keys) for keys in ended.releases.values()} == {release_size(4)}
     state = network.cores[rider].state
-    assert state.memory.best is state.memory.standalone
+    assert state.checkpoint.best is state.checkpoint.standalone
     assert "expelled" in state.notice
 
 

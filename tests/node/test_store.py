@@ -9,12 +9,12 @@ import torch
 from fairmesh.errors import FairmeshError
 from fairmesh.files import exclusive
 from fairmesh.learning.weights import Weights
-from fairmesh.node.facts import Facts
-from fairmesh.node.manifest import Manifest
-from fairmesh.node.memory import Memory
-from fairmesh.node.store import LARGE_BYTES, Store
+from fairmesh.node.storage.manifest import Manifest
+from fairmesh.node.storage.store import LARGE_BYTES, Store
+from fairmesh.protocol.core.checkpoint import Checkpoint
+from fairmesh.protocol.core.facts import Facts
 
-MEMORY = Memory(
+MEMORY = Checkpoint(
     Facts(offered=3),
     model=Weights(torch.arange(5.0), {"count": torch.tensor(94)}),
     mechanism={"held": torch.arange(3)},
@@ -25,7 +25,7 @@ MEMORY = Memory(
 @pytest.fixture
 def store(tmp_path):
     store = Store(tmp_path / "state", "me")
-    assert store.load() == Memory()
+    assert store.load() == Checkpoint()
     store.save(MEMORY)
     return store
 
@@ -44,10 +44,12 @@ def test_memory_comes_back_whole_and_only_its_owner_can_read_it(store, tmp_path)
 
 def test_a_tensor_that_is_kept_is_not_written_again_and_comes_back_under_each_name(store, tmp_path):
     old, new = (Weights(torch.full((LARGE_BYTES // 4,), value), {}) for value in (1.0, 2.0))
-    store.save(Memory(model=old))
+    store.save(Checkpoint(model=old))
     [first] = {path for path in (tmp_path / "state").iterdir() if path.stat().st_size > LARGE_BYTES}
     inode = first.stat().st_ino
-    store.save(Memory(model=new, mechanism={"before": old.values, "now": new.values, "n": torch.tensor(3)}))
+    store.save(
+        Checkpoint(model=new, mechanism={"before": old.values, "now": new.values, "n": torch.tensor(3)})
+    )
     assert sum(path.stat().st_size > LARGE_BYTES for path in (tmp_path / "state").iterdir()) == 2
     assert first.stat().st_ino == inode
     means = {name: float(tensor.float().mean()) for name, tensor in reopened(tmp_path).mechanism.items()}

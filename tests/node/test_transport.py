@@ -9,16 +9,16 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from fairmesh.chain import calls, twin
 from fairmesh.crypto.identity import Identity
 from fairmesh.crypto.onion import CHUNK_BYTES, seal
 from fairmesh.errors import FairmeshError
-from fairmesh.node import server as http_server
-from fairmesh.node import transport
 from fairmesh.node.api.peer import peer_app
-from fairmesh.node.endpoints import listen, peer_origin
-from fairmesh.node.messages import Fetch, Topic
-from fairmesh.node.transport import OPEN_REQUESTS, ROUTE, Fetcher, FetchRequest, sign_request
+from fairmesh.node.net import server as http_server
+from fairmesh.node.net import transport
+from fairmesh.node.net.endpoints import listen, peer_origin
+from fairmesh.node.net.transport import OPEN_REQUESTS, ROUTE, Fetcher, FetchRequest, sign_request
+from fairmesh.protocol.core.messages import Fetch, Topic
+from fairmesh.protocol.ledger import calls, twin
 from tests.chain.play import terms
 
 pytestmark = pytest.mark.anyio

@@ -13,16 +13,16 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from fairmesh.chain.opinions import SCALE
-from fairmesh.chain.state import BANDS, Ledger, Market, Round
 from fairmesh.errors import FairmeshError
 from fairmesh.learning.learner import Weights
 from fairmesh.learning.samples import Samples
-from fairmesh.mechanisms.base import Mechanism
 from fairmesh.mechanisms.fedsac import allocation
 from fairmesh.mechanisms.fedsac.neurons import Neurons
+from fairmesh.mechanisms.interface import Mechanism
 from fairmesh.mechanisms.settings import Sight
 from fairmesh.mechanisms.turn import Offer, Site, Sum, Turn
+from fairmesh.protocol.ledger.opinions import SCALE
+from fairmesh.protocol.ledger.state import BANDS, Ledger, Market, Round
 from fairmesh.settings import Settings
 
 _VALIDATION_ROWS = 512

@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Base64Bytes, BaseModel, NonNegativeInt
 from torch import Tensor
 
-from fairmesh.chain.opinions import SCALE
-from fairmesh.chain.state import Ledger, Outcome, Round
 from fairmesh.mechanisms.fedsac.neurons import IMPORTANCE, Neurons
 from fairmesh.mechanisms.turn import read_note
+from fairmesh.protocol.ledger.opinions import SCALE
+from fairmesh.protocol.ledger.state import Ledger, Outcome, Round
 
 
 class Note(BaseModel):

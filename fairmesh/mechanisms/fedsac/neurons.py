@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairmesh.chain.opinions import SCALE
 from fairmesh.errors import FairmeshError
 from fairmesh.learning.learner import Learner, Weights
 from fairmesh.learning.models import build_model
 from fairmesh.learning.samples import Samples
+from fairmesh.protocol.ledger.opinions import SCALE
 
 MAX_NEURONS = 3000  # whose importances fit in one note on the ledger
 IMPORTANCE = np.dtype("<u2")

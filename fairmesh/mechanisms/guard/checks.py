@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fairmesh.learning.samples import Samples
-from fairmesh.mechanisms.completion import evenness
+from fairmesh.mechanisms.bands.completion import evenness
 from fairmesh.mechanisms.guard.inquiry import Inquiry
 from fairmesh.mechanisms.turn import Site
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from fairmesh.chain.state import MIN_ROSTER, Ledger, Outcome, Round, majority
 from fairmesh.mechanisms.guard.evidence import Alarm, Grade, Members, choose_test, find_partners, is_needed
 from fairmesh.mechanisms.turn import derive_seed, read_note
+from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Outcome, Round, majority
 
 _MEMORY = 50  # rounds for which an alarm is evidence
 _CONTROLS = 2  # sums without a suspect that must pass before it is blamed

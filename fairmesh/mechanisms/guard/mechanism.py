@@ -13,15 +13,15 @@ from statistics import median_low
 import torch
 from torch import Tensor
 
-from fairmesh.chain.opinions import SCALE, Opinion
-from fairmesh.chain.state import BANDS, MIN_ROSTER, Ledger, Round
 from fairmesh.learning.learner import Weights
-from fairmesh.mechanisms.bands import Bands, shared_sum
-from fairmesh.mechanisms.completion import TO_TRAIN, complete
+from fairmesh.mechanisms.bands.completion import TO_TRAIN, complete
+from fairmesh.mechanisms.bands.mechanism import Bands, shared_sum
 from fairmesh.mechanisms.guard import checks
 from fairmesh.mechanisms.guard.evidence import Grade
 from fairmesh.mechanisms.guard.inquiry import Docket, Inquiry, Note
 from fairmesh.mechanisms.turn import Offer, Sum, Turn, read_note
+from fairmesh.protocol.ledger.opinions import SCALE, Opinion
+from fairmesh.protocol.ledger.state import BANDS, MIN_ROSTER, Ledger, Round
 from fairmesh.settings import Settings
 
 # In the mechanism's memory.

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from fairmesh.chain.opinions import SCALE
-from fairmesh.chain.state import MIN_ROSTER, Ledger, Outcome, Round
 from fairmesh.mechanisms.parts.books import Books, Note, Values, best
 from fairmesh.mechanisms.parts.combination import Combination
 from fairmesh.mechanisms.settings import Sight
 from fairmesh.mechanisms.turn import read_note
+from fairmesh.protocol.ledger.opinions import SCALE
+from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Outcome, Round
 
 
 class Bookkeeper:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field
 
-from fairmesh.chain.state import MIN_ROSTER, Member
+from fairmesh.protocol.ledger.state import MIN_ROSTER, Member
 
 LARGEST = 1e9  # of any number in a note
 Values = dict[int, float]  # by member

@@ -11,13 +11,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fairmesh.chain.opinions import SCALE, Opinion
-from fairmesh.chain.state import BANDS, MIN_ROSTER, Ledger, Market, Round
-from fairmesh.chain.twin import wages
 from fairmesh.errors import FairmeshError
 from fairmesh.learning.learner import Weights
-from fairmesh.mechanisms.bands import BandParameters, FedAvg, shared_sum
-from fairmesh.mechanisms.base import Mechanism
+from fairmesh.mechanisms.bands.mechanism import BandParameters, FedAvg, shared_sum
+from fairmesh.mechanisms.interface import Mechanism
 from fairmesh.mechanisms.parts.bookkeeper import Bookkeeper, scored
 from fairmesh.mechanisms.parts.books import LARGEST, Books, Values, normalised
 from fairmesh.mechanisms.parts.combination import Combination
@@ -25,6 +22,9 @@ from fairmesh.mechanisms.parts.evidence import Evidence
 from fairmesh.mechanisms.parts.slots import Good
 from fairmesh.mechanisms.settings import Sight
 from fairmesh.mechanisms.turn import Offer, Site, Sum, Turn
+from fairmesh.protocol.ledger.opinions import SCALE, Opinion
+from fairmesh.protocol.ledger.state import BANDS, MIN_ROSTER, Ledger, Market, Round
+from fairmesh.protocol.ledger.twin import wages
 
 _LEAST_WEIGHT = 1e-6  # so that three sellers always count, and the cap on weights has a hold
 

@@ -10,13 +10,13 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from fairmesh.chain.opinions import SCALE, Opinion
 from fairmesh.learning.learner import Objective, Weights
 from fairmesh.learning.samples import Samples
 from fairmesh.mechanisms.parts.books import Books, Values
 from fairmesh.mechanisms.parts.evidence import Evidence
 from fairmesh.mechanisms.settings import Sight
 from fairmesh.mechanisms.turn import Site, Turn
+from fairmesh.protocol.ledger.opinions import SCALE, Opinion
 from fairmesh.settings import Settings
 
 

@@ -9,12 +9,13 @@ from fastapi import APIRouter, Depends, HTTPException, Query
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from fairmesh.chain import explorer, views
-from fairmesh.chain.chronicle import Chronicle
-from fairmesh.chain.explanation import Section, explain
-from fairmesh.chain.opinions import Topic
-from fairmesh.chain.state import Ledger
 from fairmesh.errors import FairmeshError
+from fairmesh.explorer import transactions as explorer
+from fairmesh.explorer import views
+from fairmesh.explorer.chronicle import Chronicle
+from fairmesh.explorer.explanation import Section, explain
+from fairmesh.protocol.ledger.opinions import Topic
+from fairmesh.protocol.ledger.state import Ledger
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 _NO_MEMBER = {"description": "There is no such member"}

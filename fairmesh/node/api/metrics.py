@@ -2,8 +2,8 @@
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Enum, Gauge, generate_latest
 
-from fairmesh.chain.state import Phase
 from fairmesh.node.api.status import NodeStatus
+from fairmesh.protocol.ledger.state import Phase
 
 CONTENT_TYPE = CONTENT_TYPE_LATEST
 

@@ -12,19 +12,19 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field
 
-from fairmesh.chain import views
-from fairmesh.chain.calls import Vouch
-from fairmesh.chain.chronicle import Chronicle
 from fairmesh.chain.rpc import ChainError
-from fairmesh.chain.state import Status
-from fairmesh.chain.twin import Refused
+from fairmesh.explorer import views
+from fairmesh.explorer.chronicle import Chronicle
 from fairmesh.node.api.ledger import ledger_routes
 from fairmesh.node.api.metrics import CONTENT_TYPE, render_metrics
 from fairmesh.node.api.status import NodeStatus, describe
 from fairmesh.node.dashboard.routes import page_routes
-from fairmesh.node.facts import Record
-from fairmesh.node.messages import Ordered
 from fairmesh.node.runner import Runner
+from fairmesh.protocol.core.facts import Record
+from fairmesh.protocol.core.messages import Ordered
+from fairmesh.protocol.ledger.calls import Vouch
+from fairmesh.protocol.ledger.state import Status
+from fairmesh.protocol.ledger.twin import Refused
 from fairmesh.task import Address
 
 _LOOPBACK = re.compile(r"(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?", re.IGNORECASE)
@@ -90,7 +90,7 @@ def _own_routes(runner: Runner, export: Callable[[], Path | None]) -> APIRouter:
         points: Annotated[int | None, Query(ge=2, description="Thin them out to this many")] = None,
     ) -> list[Record]:
         """This member's own record of each settled round, with its scores on its hold-out."""
-        records = runner.core.state.memory.facts.records
+        records = runner.core.state.checkpoint.facts.records
         return views.thinned(records, points or len(records))
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {CONTENT_TYPE: {}}}})

@@ -13,8 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fairmesh.crypto.errors import CryptoError
 from fairmesh.crypto.onion import CHUNK_BYTES, seal, sealed_size
 from fairmesh.node.api import BodyLimit, build_app
+from fairmesh.node.net.transport import ROUTE, FetchRequest, Gate, Rejected, time_limit
 from fairmesh.node.runner import Runner
-from fairmesh.node.transport import ROUTE, FetchRequest, Gate, Rejected, time_limit
 
 _ONION = "application/octet-stream"
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from pydantic import BaseModel, Field
 
-from fairmesh.chain.views import MemberView, PhaseView, view_member, view_phase
+from fairmesh.explorer.views import MemberView, PhaseView, view_member, view_phase
 from fairmesh.learning.learner import Learner
 from fairmesh.node.runner import Runner
 
@@ -43,7 +43,7 @@ class NodeStatus(PhaseView):
 
 def describe(runner: Runner) -> NodeStatus:
     state = runner.core.state
-    facts, learner = state.memory.facts, state.site.learner
+    facts, learner = state.checkpoint.facts, state.site.learner
     spent = _epsilon_spent(learner, len(state.site.samples), facts.trainings) if learner.privacy else None
     return NodeStatus(
         **view_phase(state.ledger).model_dump(),

@@ -4,7 +4,7 @@ import shlex
 from typing import TextIO
 
 from fairmesh.files import read_versioned
-from fairmesh.node.home import Home
+from fairmesh.node.storage.home import Home
 
 
 def link(home: Home) -> str:

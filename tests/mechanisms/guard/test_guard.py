@@ -6,12 +6,12 @@ from statistics import mean
 import pytest
 import torch
 
-from fairmesh.chain.state import Phase, Status
 from fairmesh.lab.simulator import build_core, in_memory
 from fairmesh.learning.samples import Samples
-from fairmesh.mechanisms.bands import Bands
+from fairmesh.mechanisms.bands.mechanism import Bands
 from fairmesh.mechanisms.guard import checks
-from fairmesh.node.core import Core
+from fairmesh.protocol.core.member import Core
+from fairmesh.protocol.ledger.state import Phase, Status
 from tests.mechanisms.watching import keep_away, models
 from tests.networks import small_experiment, small_network
 
@@ -31,7 +31,9 @@ def out_of(network):
 def honest_score(experiment, network):
     honest = [core for core, peer in zip(network.cores, experiment.peers, strict=True) if not peer.cheat]
     learner = experiment.learner
-    return mean(learner.evaluate(core.state.memory.best, experiment.test)[learner.metric] for core in honest)
+    return mean(
+        learner.evaluate(core.state.checkpoint.best, experiment.test)[learner.metric] for core in honest
+    )
 
 
 def inquiry_of(network, member=0):
@@ -107,7 +109,7 @@ def test_members_that_never_got_a_clean_sum_export_their_standalone_models():
     experiment = small_experiment(3, rounds=3, cheats=["noise"])
     network = run(experiment)
     for member in {0, 1, 2} - set(experiment.accomplices):
-        memory = network.cores[member].state.memory
+        memory = network.cores[member].state.checkpoint
         assert memory.best is memory.standalone
 
 
@@ -176,7 +178,7 @@ def test_restarts_during_an_inquiry_change_no_bit():
             for member, core in enumerate(network.cores):
                 state = core.state
                 state.mechanism = build_core(
-                    experiment, task, network.chain, member, state.memory
+                    experiment, task, network.chain, member, state.checkpoint
                 ).state.mechanism
 
     network.run(restart)

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from fairmesh.chain.calls import Ready
-from fairmesh.chain.state import Outcome, Round, Trade, majority
 from fairmesh.mechanisms.guard.evidence import Grade
 from fairmesh.mechanisms.guard.inquiry import Docket
+from fairmesh.protocol.ledger.calls import Ready
+from fairmesh.protocol.ledger.state import Outcome, Round, Trade, majority
 
 
 def play(grade_of, rounds, members=10, *, of=1000, note_of=None, absent=lambda number: ()):

@@ -32,8 +32,8 @@ def test_drift_shrinks_with_the_pull():
 
 def test_ditto_lies_between_standalone_and_shared():
     alone, pulled = (run(name="ditto", personalisation={"pull": pull}) for pull in (0, 1))
-    assert same(alone.models[0], alone.memories[0].standalone.values)
-    assert same(pulled.memories[0].model.values, plain().models[0])
+    assert same(alone.models[0], alone.checkpoints[0].standalone.values)
+    assert same(pulled.checkpoints[0].model.values, plain().models[0])
     assert drift(pulled.models[0], pulled.models[1]) < drift(alone.models[0], alone.models[1])
 
 
@@ -54,7 +54,7 @@ def test_fedper_sends_no_head(others):
 
 def test_fine_tuning_the_head_leaves_the_rest_and_fits_the_members_rows():
     on = experiment(split="dir:0.5")
-    memory = run(on=on, personalisation={"name": "fine-tune", "head_only": True}).memories[0]
+    memory = run(on=on, personalisation={"name": "fine-tune", "head_only": True}).checkpoints[0]
     base = ~head_of(on.learner, ())
     assert torch.equal(memory.personal.values[base], memory.model.values[base])
     assert on.learner.loss(memory.personal, on.peers[0].samples) < on.learner.loss(
@@ -64,8 +64,8 @@ def test_fine_tuning_the_head_leaves_the_rest_and_fits_the_members_rows():
 
 def test_distillation_stays_nearer_its_teacher_than_fine_tuning():
     on = experiment(split="dir:0.5")
-    memories = [run(on=on, personalisation=name).memories[0] for name in ("distil", "fine-tune")]
-    distilled, tuned = (drift(memory.personal.values, memory.model.values) for memory in memories)
+    checkpoints = [run(on=on, personalisation=name).checkpoints[0] for name in ("distil", "fine-tune")]
+    distilled, tuned = (drift(memory.personal.values, memory.model.values) for memory in checkpoints)
     assert 0 < distilled < 0.8 * tuned
 
 

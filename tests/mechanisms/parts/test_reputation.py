@@ -5,10 +5,10 @@ import pytest
 from pytest import approx
 
 from benchmarks.mechanism_scenarios import UNWEIGHTED, corrupted, lying, poisoning, rounds_to_drop
-from fairmesh.chain.opinions import Topic
-from fairmesh.chain.state import Status
 from fairmesh.mechanisms.parts.reputation.rules import Cffl, Halves
 from fairmesh.mechanisms.parts.reputation.subjective_logic import SubjectiveLogic, View, fuse, similarities
+from fairmesh.protocol.ledger.opinions import Topic
+from fairmesh.protocol.ledger.state import Status
 from tests.combinations import books, experiment, idle, run
 from tests.networks import report_of
 

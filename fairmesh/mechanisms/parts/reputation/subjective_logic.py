@@ -6,10 +6,10 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
-from fairmesh.chain.opinions import SCALE, Opinion, Topic, opinion_of, upper_median
-from fairmesh.chain.state import Ledger, Status
 from fairmesh.mechanisms.parts.books import Books, Values, listed
 from fairmesh.mechanisms.parts.slots import Good, Reputation
+from fairmesh.protocol.ledger.opinions import SCALE, Opinion, Topic, opinion_of, upper_median
+from fairmesh.protocol.ledger.state import Ledger, Status
 
 Share = Annotated[float, Field(ge=0, le=1)]
 _BASE_RATE = 0.5

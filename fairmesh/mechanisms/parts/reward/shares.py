@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import torch
 from pydantic import Field, PositiveFloat
 
-from fairmesh.chain.state import BANDS, MIN_ROSTER
 from fairmesh.learning.samples import Samples
 from fairmesh.mechanisms.parts.books import Books, Values, normalised
 from fairmesh.mechanisms.parts.slots import Good, Reward
 from fairmesh.mechanisms.turn import Turn
+from fairmesh.protocol.ledger.state import BANDS, MIN_ROSTER
 
 
 def _of_best(values: Values) -> Values:

@@ -1,0 +1,40 @@
+"""Runs the real protocol core and twin through seeded schedules of faults, and checks the guarantees."""
+
+import random
+from collections import Counter
+from functools import lru_cache
+from unittest.mock import patch
+
+from fairmesh.protocol.ledger import calls, twin
+from fairmesh.protocol.ledger.calls import Call
+from fairmesh.protocol.ledger.twin import phases
+
+from .cast import Setting
+from .faults import Faults
+from .guarantees import Broken
+from .world import World
+
+__all__ = ["Broken", "Faults", "Setting", "World", "explore"]
+
+# Every member replays every call, and encoding and hashing them would be a third of a schedule's time.
+_arguments, _keccak = map(lru_cache(1024), (Call.arguments, twin.keccak))
+
+
+def explore(seed: int) -> Counter[str]:
+    """One schedule, the same for the same seed. Counts what happened in it, or raises `Broken`."""
+    chance = random.Random(seed)
+    setting = Setting.draw(chance)
+    with (
+        patch("os.urandom", random.Random(f"keys {seed}").randbytes),
+        patch.object(Call, "arguments", lambda call: _arguments(call)),
+        patch.object(calls, "keccak", _keccak),
+        patch.object(twin, "keccak", _keccak),
+        patch.object(phases, "keccak", _keccak),
+    ):
+        world = World(setting, Faults.draw(chance, setting))
+        try:
+            world.run()
+        except Exception as error:
+            error.add_note(f"in schedule {seed}")
+            raise
+    return world.faults.struck + world.outcomes()

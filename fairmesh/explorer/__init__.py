@@ -1,0 +1,1 @@
+"""The ledger for people: views, explanations and exports."""

@@ -1,0 +1,49 @@
+"""Why a member was removed or missed a round, as far as the public ledger shows it."""
+
+from fairmesh.protocol.ledger.opinions import SCALE, Topic, opinion_of
+from fairmesh.protocol.ledger.state import Exclusion, Ledger, Outcome, Round, Status, majority
+
+EXCLUSIONS = {
+    Exclusion.ABSTAINED: "it chose to offer no update",
+    Exclusion.SHUNNED: "the others left it out",
+    Exclusion.OUTSIZED: "its update was far larger than the median member's",
+}
+VOIDS = {Outcome.TOO_FEW: "too few took part", Outcome.WITHHELD: "a member withheld its keys"}
+
+
+def removal(ledger: Ledger, member: int) -> str | None:
+    """`ledger` is as it stood right after the removal, since opinions move on."""
+    entry = ledger.members[member]
+    if entry.status == Status.EXPELLED:
+        return (
+            f"the benchmark gave it a reputation of {entry.reputation:,}, "
+            f"below the {ledger.terms.threshold:,} that this task demands"
+        )
+    if entry.status == Status.DISMISSED:
+        rows = [ledger.members[other].opinions[Topic.CONDUCT] for other in ledger.trusted]
+        against = sum(opinion_of(row, member).disbelief > SCALE // 2 for row in rows)
+        return f"{against} of the {len(rows)} other trusted members distrusted its conduct in rounds"
+    return "it chose to leave" if entry.status == Status.LEFT else None
+
+
+def withholders(ended: Round) -> list[int]:
+    return [m for m in ended.trades if m not in ended.releases] if ended.outcome == Outcome.WITHHELD else []
+
+
+def sit_outs(ledger: Ledger, ended: Round) -> dict[int, str]:
+    """Each trusted member that the roster lacked."""
+    barred = withholders(ledger.history[ended.number - 2]) if ended.number > 1 else []
+    trusted = len(ended.reputations)
+
+    def reason(member: int) -> str:
+        exclusion = ended.excluded.get(member)
+        if exclusion is not None and exclusion != Exclusion.SHUNNED:
+            return EXCLUSIONS[exclusion]
+        if member in barred:
+            return "it withheld its keys in the round before"
+        votes = sum(offer.shunned >> member & 1 for offer in ended.offers.values())
+        if votes >= majority(trusted):
+            return f"{votes} of the {trusted} trusted members asked to leave it out"
+        return "it made no offer in time, being paused, late or offline"
+
+    return {m: reason(m) for m in ended.reputations if m in ended.excluded or m not in ended.offers}

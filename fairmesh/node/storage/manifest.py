@@ -1,0 +1,59 @@
+"""Reading and checking a node's stored state, which needs no model code."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from fairmesh.errors import FairmeshError
+from fairmesh.files import read_versioned
+from fairmesh.protocol.core.facts import Facts
+from fairmesh.protocol.ledger.state import Ledger
+from fairmesh.settings import Settings, validated
+
+MANIFEST = "manifest.json"
+
+
+class Manifest(Settings):
+    version: Literal[1] = 1
+    owner: str
+    facts: Facts
+    values: dict[str, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]
+
+    def sealed(self) -> dict[str, Any]:
+        content = self.model_dump(mode="json")
+        return content | {"checksum": _checksum(content)}
+
+
+def owner_of(ledger: Ledger, address: str) -> str:
+    return f"{ledger.domain.hex()}/{address}"
+
+
+def read_manifest(folder: Path, owner: str) -> Manifest | None:
+    path = folder / MANIFEST
+    if not path.exists():
+        return None
+    content = read_versioned(path)
+    if content.pop("checksum", None) != _checksum(content):
+        raise FairmeshError(f"{path} is damaged or was altered: it fails its checksum")
+    manifest = validated(Manifest, content, str(path))
+    if manifest.owner != owner:
+        raise FairmeshError(f"{folder} holds the state of another member or another ledger")
+    return manifest
+
+
+def read_value(folder: Path, digest: str) -> bytes:
+    path = folder / digest
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise FairmeshError(f"can't read {path}: {error.strerror}") from error
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise FairmeshError(f"{path} is damaged or was altered: it fails its hash")
+    return content
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

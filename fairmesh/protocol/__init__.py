@@ -1,0 +1,1 @@
+"""The protocol, without I/O: the ledger's rules, and the core that every member runs."""

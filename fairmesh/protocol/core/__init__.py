@@ -1,0 +1,1 @@
+"""One member's part in the protocol: events in, actions out."""

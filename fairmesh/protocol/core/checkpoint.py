@@ -1,0 +1,33 @@
+"""What a node must still know after a crash."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from fairmesh.learning.learner import Weights
+from fairmesh.protocol.core.facts import Facts
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    facts: Facts = field(default_factory=Facts)
+    standalone: Weights | None = None
+    model: Weights | None = None  # trained on from round to round; None before the first
+    personal: Weights | None = None  # what the mechanism makes of `model` for export, if that differs
+    trained: Weights | None = None  # the update is this less `model`
+    mechanism: dict[str, Tensor] = field(default_factory=dict)
+    generator: bytes = b""  # of private probes; fitting it spends privacy, so it is fitted once
+    # These three start with the step that they belong to.
+    probes: bytes = b""
+    answers: bytes = b""
+    secrets: bytes = b""
+    purchase: bytes = b""  # the summed slices, from the ack until the round ends
+
+    @property
+    def best(self) -> Weights | None:
+        """The model that the member goes home with."""
+        return self.personal or self.model or self.standalone
+
+
+def bound_to(step: bytes, stored: bytes) -> bytes | None:
+    return stored[len(step) :] if stored.startswith(step) else None

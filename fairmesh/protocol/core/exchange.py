@@ -1,0 +1,170 @@
+"""One attempt's ciphertexts: who sends which words to whom, and what has arrived.
+
+Each sum is cut into one slice per selling member, its owner. The owner adds up every seller's words for
+that slice, which it can't read, and buyers collect the summed slices that overlap their prefix.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from fairmesh.crypto.layout import Layout, Words
+from fairmesh.crypto.masks import Party, SumSpec
+from fairmesh.crypto.transfer import Transfer
+from fairmesh.mechanisms.turn import Sum
+from fairmesh.protocol.core.messages import Payload
+from fairmesh.protocol.ledger.state import Round
+
+_WORD = 4
+_DIGEST = 32
+
+
+class Exchange:
+    def __init__(self, round_: Round, sums: tuple[Sum, ...], layout: Layout, me: int) -> None:
+        self.round = round_
+        self.sums = sums
+        self.roster = list(round_.trades)
+        self.masked: dict[int, Transfer] | None = None
+        self.spoiled = False  # this member can't add to the attempt any more
+        self.added: set[int] = set()  # sellers whose words are in this member's own slices
+        self.collected: set[int] = set()  # owners whose summed slices are at hand
+        self.failures: Counter[int] = Counter()
+        self._forgotten = False
+        self._slice_sizes: dict[int, int] = {}
+        self._layout = layout
+        self._me = me
+        # An owner can spoil its slice, so a member that sells nothing gets an empty one.
+        sellers = [member for member in self.roster if any(member in sum_.sellers for sum_ in sums)]
+        self._places = {member: place for place, member in enumerate(sellers)}
+        self._lengths = [max(sum_.buyers.values(), default=0) * layout.band_length for sum_ in sums]
+        self._summed: dict[tuple[int, int], Words] = {
+            (index, me): np.zeros(len(self._slice(index, me)), np.uint32) for index in range(len(sums))
+        }
+
+    def spec(self, index: int) -> SumSpec:
+        sellers = tuple(
+            self._party(m, len(weights)) for m, weights in sorted(self.sums[index].sellers.items())
+        )
+        context, prefixes = self.round.step + index.to_bytes(4), frozenset(self.sums[index].buyers.values())
+        return SumSpec(context, self._layout, self.round.levels, sellers, prefixes)
+
+    def buyers(self, index: int) -> list[Party]:
+        return [self._party(member, bands) for member, bands in sorted(self.sums[index].buyers.items())]
+
+    def sold_by(self, seller: int) -> list[int]:
+        return [index for index, sum_ in enumerate(self.sums) if seller in sum_.sellers]
+
+    def bought_by(self, buyer: int) -> list[int]:
+        return [index for index, sum_ in enumerate(self.sums) if buyer in sum_.buyers]
+
+    def fewest_sellers(self) -> int:
+        """On any band that this member adds to."""
+        sold = [self.sums[index].sellers for index in self.sold_by(self._me)]
+        counts = (
+            sum(len(theirs) >= len(sellers[self._me]) for theirs in sellers.values()) for sellers in sold
+        )
+        return min(counts, default=len(self.roster))
+
+    def slice_size(self, seller: int) -> int:
+        if seller not in self._slice_sizes:
+            self._slice_sizes[seller] = _WORD * sum(len(words) for _, words in self._sent(seller, self._me))
+        return self._slice_sizes[seller]
+
+    def slice_for(self, owner: int) -> Payload | None:
+        if self.masked is None or self._forgotten:
+            return None
+        return [self.masked[index].read(w.start, w.stop).data for index, w in self._sent(self._me, owner)]
+
+    def forget_masked(self) -> None:
+        self.masked, self._forgotten = {}, True
+
+    def add(self, seller: int, payload: bytes | bytearray) -> None:
+        if seller in self.added:
+            return
+        incoming = np.frombuffer(payload, np.uint32)
+        for index, words in self._sent(seller, self._me):
+            self._summed[index, self._me][: len(words)] += incoming[: len(words)]
+            incoming = incoming[len(words) :]
+        self.added.add(seller)
+        if len(self.added) == len(self.roster):
+            self.collected.add(self._me)
+
+    def digests(self) -> bytes:
+        return b"".join(_digest(self._summed[index, self._me]) for index in range(len(self.sums)))
+
+    def summed_size(self, owner: int) -> int:
+        return _WORD * sum(len(self._slice(index, owner)) for index in self._wanted(self._me, owner))
+
+    def summed_for(self, buyer: int, owner: int) -> Payload | None:
+        """Any member that holds an owner's summed slices may pass them on."""
+        wanted = [(index, owner) for index in self._wanted(buyer, owner)]
+        if owner not in self.collected or any(key not in self._summed for key in wanted):
+            return None
+        return [self._summed[key].data for key in wanted]
+
+    def collect(self, owner: int, payload: bytes | bytearray) -> bool:
+        """Keep an owner's summed slices if they are the ones whose hashes it posted."""
+        incoming, slices = np.frombuffer(payload, np.uint32), {}
+        for index in self._wanted(self._me, owner):
+            length = len(self._slice(index, owner))
+            slices[index, owner], incoming = incoming[:length], incoming[length:]
+            if _digest(slices[index, owner]) != self.round.digests[owner][_DIGEST * index :][:_DIGEST]:
+                return False
+        self._summed |= slices
+        self.collected.add(owner)
+        return True
+
+    def purchase(self) -> bytes:
+        """The prefix of each sum that this member buys, end to end. Whole slices then share its memory."""
+        parts = {
+            (index, owner): self._summed[index, owner][
+                : self._prefix(index, self._me) - self._slice(index, owner).start
+            ]
+            for index in self.bought_by(self._me)
+            for owner in self.roster
+            if self._overlaps(index, self._me, owner)
+        }
+        purchase = b"".join(part.data for part in parts.values())
+        rest = np.frombuffer(purchase, np.uint32)
+        for key, part in parts.items():
+            if len(part) == len(self._summed[key]):
+                self._summed[key] = rest[: len(part)]
+            rest = rest[len(part) :]
+        return purchase
+
+    def split_purchase(self, purchase: bytes) -> Iterator[tuple[int, Words]]:
+        words = np.frombuffer(purchase, np.uint32)
+        for index in self.bought_by(self._me):
+            length = self._prefix(index, self._me)
+            yield index, words[:length]
+            words = words[length:]
+
+    def _party(self, member: int, bands: int) -> Party:
+        return Party(self.round.offers[member].key, bands)
+
+    def _slice(self, index: int, owner: int) -> range:
+        if owner not in self._places:
+            return range(0)
+        length, place, owners = self._lengths[index], self._places[owner], len(self._places)
+        return range(length * place // owners, length * (place + 1) // owners)
+
+    def _prefix(self, index: int, buyer: int) -> int:
+        return self.sums[index].buyers.get(buyer, 0) * self._layout.band_length
+
+    def _overlaps(self, index: int, buyer: int, owner: int) -> bool:
+        return owner in self._places and self._slice(index, owner).start < self._prefix(index, buyer)
+
+    def _wanted(self, buyer: int, owner: int) -> list[int]:
+        return [index for index in range(len(self.sums)) if self._overlaps(index, buyer, owner)]
+
+    def _sent(self, seller: int, owner: int) -> Iterator[tuple[int, range]]:
+        for index in self.sold_by(seller):
+            words = self._slice(index, owner)
+            sold = len(self.sums[index].sellers[seller]) * self._layout.band_length
+            yield index, range(words.start, max(words.start, min(words.stop, sold)))
+
+
+def _digest(words: Words) -> bytes:
+    return hashlib.sha256(words.data).digest()

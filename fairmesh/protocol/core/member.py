@@ -1,0 +1,166 @@
+"""The protocol, without I/O. The network and the simulator both run this.
+
+After every event the core looks at the ledger and its own memory and asks for whatever is still missing.
+So a restart needs no special path, and a failed action or a late or repeated event does no harm.
+"""
+
+from fairmesh.errors import FairmeshError
+from fairmesh.learning.learner import Weights
+from fairmesh.protocol.core import benchmarking, offering, settling, trading
+from fairmesh.protocol.core.messages import (
+    Action,
+    Computed,
+    Event,
+    Fetched,
+    Ordered,
+    Payload,
+    Save,
+    Submitted,
+    Tick,
+    Topic,
+)
+from fairmesh.protocol.core.state import State
+from fairmesh.protocol.ledger import calls
+from fairmesh.protocol.ledger.opinions import SCALE
+from fairmesh.protocol.ledger.state import Phase, Status
+from fairmesh.protocol.ledger.twin import phases
+
+_TRADED = ("slice", "summed")
+_FAREWELLS = {
+    Status.EXPELLED: "expelled: its answers in the benchmark could not be told from guesses, as happens with "
+    "one class only. It keeps the model it has, and a majority can admit it again at the lowest share",
+    Status.DISMISSED: "dismissed by a majority for its conduct in rounds. It keeps the model it has",
+    Status.LEFT: "left the consortium. It keeps the model it has",
+}
+
+
+class Core:
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+    def step(self, *events: Event) -> list[Action]:
+        state = self.state
+        before = state.checkpoint
+        self._track_phase()
+        for event in events:
+            self._take(event)
+        self._decide()
+        actions, state.actions = state.actions, []
+        return actions if state.checkpoint is before else [Save(state.checkpoint), *actions]
+
+    def serve(self, requester: int, topic: Topic) -> Payload | None:
+        """What to send a member that asks for `topic`; None if it is not at hand, or not theirs to have."""
+        serve = trading.serve if topic.kind in _TRADED else benchmarking.serve
+        return serve(self.state, requester, topic)
+
+    @property
+    def done(self) -> bool:
+        """Whether the member's model is final, barring a reinstatement."""
+        state = self.state
+        if state.checkpoint.standalone is None or state.checkpoint.facts.offered:
+            return False
+        removed = state.profile.address in state.ledger.ids and state.entry.status in _FAREWELLS
+        return removed or state.ledger.phase == Phase.FINISHED
+
+    def _track_phase(self) -> None:
+        state, ledger = self.state, self.state.ledger
+        if state.waiting[0] != ledger.step:
+            state.pending = []
+            state.resting.clear()
+        if state.waiting != (ledger.step, ledger.deadline):
+            state.waiting, state.since = (ledger.step, ledger.deadline), state.now
+
+    def _take(self, event: Event) -> None:
+        state = self.state
+        match event:
+            case Tick(now):
+                state.now = now
+                state.resting.clear()
+            case Submitted(action):
+                state.busy.discard(type(action.call))
+                if getattr(action.call, "step", state.ledger.step) == state.ledger.step:
+                    state.resting.add(type(action.call))
+            case Fetched(action, payload):
+                state.busy.discard(action.topic)
+                receive = trading.receive if action.topic.kind in _TRADED else benchmarking.receive
+                whole = payload if payload is not None and len(payload) == action.size else None
+                if not receive(state, action.topic, whole):
+                    state.resting.add(action.topic)
+            case Computed(action, result) if action is state.computing:
+                state.computing = None
+                action.then(result)
+            case Ordered("leave"):
+                state.note(leaving=True)
+            case Ordered(order):
+                state.note(paused=order == "pause")
+
+    def _decide(self) -> None:
+        state, ledger = self.state, self.state.ledger
+        if state.checkpoint.standalone is None:
+            self._train_alone()
+        if state.profile.address not in ledger.ids:
+            state.announce(f"waiting for a majority of the members to admit {state.profile.address}")
+        elif state.entry.status == Status.INVITED:
+            self._register()
+        elif settling.settle_up(state):
+            if state.entry.status in _FAREWELLS:
+                state.announce(_FAREWELLS[state.entry.status])
+            elif ledger.phase != Phase.FINISHED:
+                self._take_part()
+
+    def _train_alone(self) -> None:
+        state = self.state
+
+        def work() -> tuple[Weights, dict[str, float]]:
+            weights = state.mechanism.train_alone(state.site)
+            return weights, settling.own_scores(state.site, weights)
+
+        def keep(result: tuple[Weights, dict[str, float]]) -> None:
+            state.remember(standalone=result[0])
+            state.note(
+                standalone_scores=result[1], trainings=state.checkpoint.facts.trainings + state.site.rounds
+            )
+
+        state.compute("training alone", work, keep)
+
+    def _register(self) -> None:
+        state, profile, name = self.state, self.state.profile, self.state.site.name
+        if any(member.name == name for member in state.ledger.members):
+            raise FairmeshError(f"another member is already called {name!r}; join under another --name")
+        # A newcomer trains first, so that the rounds don't wait for it.
+        if state.checkpoint.standalone is not None or state.ledger.phase == Phase.GATHERING:
+            url, certificate, sharing = self._details()
+            rows = len(state.site.samples)
+            state.submit(calls.Register(name.encode(), profile.rsa_key, url, certificate, rows, sharing))
+
+    def _details(self) -> tuple[bytes, bytes, int]:
+        profile = self.state.profile
+        return profile.url.encode(), profile.certificate, max(1, round(self.state.choices.sharing * SCALE))
+
+    def _take_part(self) -> None:
+        state, ledger, entry, facts = (
+            self.state,
+            self.state.ledger,
+            self.state.entry,
+            self.state.checkpoint.facts,
+        )
+        # Ranks stagger the calls that one member can make for all.
+        if ledger.deadline and state.waited > ledger.time_limit + 1 + state.me / 4:
+            state.submit(calls.Advance(ledger.step))
+        if ledger.sealed:
+            state.watched, state.silent = ledger.sealed, phases.awaited(ledger)
+        involved = state.me in ledger.panel
+        if facts.leaving and not involved:
+            state.submit(calls.Leave())
+            return
+        if (entry.url, entry.certificate, entry.sharing, entry.away) != (*self._details(), facts.paused):
+            state.submit(calls.Update(entry.revision + 1, *self._details(), present=not facts.paused))
+            return
+        if state.checkpoint.standalone is None or (facts.paused and not involved):
+            return
+        if ledger.phase == Phase.READYING:
+            offering.decide(state)
+        elif ledger.sealed:
+            trading.decide(state, ledger.sealed)
+        else:
+            benchmarking.decide(state)

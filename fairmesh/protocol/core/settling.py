@@ -1,0 +1,155 @@
+"""The end of a round: open what was bought, or discard the update."""
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from fairmesh.crypto.errors import BadRelease, BrokenSum
+from fairmesh.crypto.masks import Secrets, release_size, unmask
+from fairmesh.learning.learner import Weights
+from fairmesh.learning.network import pick_device
+from fairmesh.mechanisms.turn import Site, Turn
+from fairmesh.protocol.core import trading
+from fairmesh.protocol.core.exchange import Exchange
+from fairmesh.protocol.core.facts import Record
+from fairmesh.protocol.core.state import State
+from fairmesh.protocol.ledger.state import Exclusion, Ledger, Outcome, Phase, Round
+
+_EXCLUSIONS = {
+    Exclusion.SHUNNED: "the others left it out",
+    Exclusion.OUTSIZED: "its update was over 256 times the size of the median member's",
+}
+_FORGOTTEN = (
+    "its state is older than the ledger, and lacks what it bought up to round {}; later rounds make up for it"
+)
+
+
+@dataclass(frozen=True)
+class _Unopened(Exception):
+    cause: str
+    culprit: int | None = None
+
+
+def settle_up(state: State) -> bool:
+    """Deal with the round that the present update was offered to. True when the member may go on."""
+    ledger, facts = state.ledger, state.checkpoint.facts
+    if _contradicted(state):
+        state.announce("the chain lacks calls that this node has seen on it; waiting for it to catch up")
+        return False
+    if facts.offered == ledger.round:
+        return True
+    if not facts.offered:
+        _own_up(state)
+        return True
+    ended = ledger.history[facts.offered - 1]
+    secrets, trained = trading.secrets_for(state, ended), state.checkpoint.trained
+    if ended.outcome == Outcome.SETTLED and facts.acked == ended.step.hex() and secrets and trained:
+        _absorb(state, ended, secrets, trained)
+        return False
+    if reason := _EXCLUSIONS.get(ended.excluded.get(state.me, Exclusion.ABSTAINED)):
+        state.announce(f"sat out round {ended.number}: {reason}")
+    if state.me in ended.trades and ended.outcome == Outcome.SETTLED:
+        state.announce(_FORGOTTEN.format(ended.number))
+    _discard(state, ended.number)
+    _own_up(state)
+    return True
+
+
+def own_scores(site: Site, weights: Weights) -> dict[str, float]:
+    return site.learner.evaluate(weights, site.holdout) if site.holdout else {}
+
+
+def _contradicted(state: State) -> bool:
+    """A chain that shows an older or another history could coax a second release out of one update."""
+    ledger, facts = state.ledger, state.checkpoint.facts
+    if ledger.round <= facts.closed or ledger.round < facts.offered:
+        return True
+    if facts.records and _step_of(ledger, facts.records[-1].round) != facts.records[-1].step:
+        return True
+    if facts.released:
+        return _step_of(ledger, facts.offered) != facts.released
+    # Offering again to an attempt that is long over would overwrite the secrets of the present one.
+    behind = facts.masked and ledger.round == facts.offered and ledger.phase == Phase.READYING
+    secrets = trading.stored_secrets(state) if behind else None
+    return secrets is not None and secrets.public_key not in ledger.used_keys
+
+
+def _step_of(ledger: Ledger, number: int) -> str | None:
+    round_ = ledger.history[number - 1] if number < ledger.round else ledger.sealed
+    return round_.step.hex() if round_ else None
+
+
+def _own_up(state: State) -> None:
+    """A state that was lost or restored knows nothing of updates that the member has since released."""
+    facts = state.checkpoint.facts
+    if forgotten := [
+        ended.number for ended in state.ledger.history[facts.closed :] if state.me in ended.trades
+    ]:
+        state.announce(_FORGOTTEN.format(forgotten[-1]))
+        state.note(trainings=facts.trainings + len(forgotten))
+        _discard(state, forgotten[-1])
+
+
+def _discard(state: State, number: int) -> None:
+    state.remember(trained=None, secrets=b"", purchase=b"")
+    state.note(offered=0, masked="", acked="", released="", closed=number)
+    state.exchange = state.secrets = None
+
+
+def _absorb(state: State, ended: Round, secrets: Secrets, trained: Weights) -> None:
+    exchange = state.exchange = trading.exchange_for(state, ended)
+    purchase, trade = state.checkpoint.purchase, ended.trades[state.me]
+
+    def work(turn: Turn) -> tuple[Weights | None, Weights | None, Record]:
+        record = Record(
+            round=ended.number,
+            step=ended.step.hex(),
+            bands=trade.bands,
+            earned=trade.earned,
+            spent=trade.spent,
+            scores={},
+        )
+        try:
+            opened = _open(turn, exchange, secrets, purchase, state.choices.device)
+        except _Unopened as error:
+            return None, None, record.model_copy(update={"fault": error.cause, "culprit": error.culprit})
+        model = state.mechanism.reward(turn, ended, trained, opened)
+        state.shed()
+        personal = state.mechanism.personalise(replace(turn, model=model))
+        return model, personal, record.model_copy(update={"scores": own_scores(turn.site, personal)})
+
+    def keep(result: tuple[Weights | None, Weights | None, Record]) -> None:
+        model, personal, record = result
+        if record.fault:
+            state.announce(f"round {ended.number} was not applied: {record.fault}")
+        else:
+            state.remember(model=model, personal=None if personal is model else personal)
+        state.note(records=(*state.checkpoint.facts.records, record))
+        _discard(state, ended.number)
+
+    state.consult("opening the sums", work, keep)
+
+
+def _open(
+    turn: Turn, exchange: Exchange, secrets: Secrets, purchase: bytes, device: str
+) -> dict[int, Tensor]:
+    opened = {}
+    for index, summed in exchange.split_purchase(purchase):
+        sellers = sorted(exchange.sums[index].sellers)
+        releases = [_release_for(exchange, seller, index) for seller in sellers]
+        try:
+            spec, buyers = exchange.spec(index), exchange.buyers(index)
+            opened[index] = unmask(spec, secrets, buyers, releases, summed, pick_device(device)).cpu()
+        except BadRelease as error:
+            culprit = sellers[error.seller]
+            raise _Unopened(f"{turn.ledger.members[culprit].label} released a wrong key", culprit) from error
+        except BrokenSum as error:
+            raise _Unopened("the sum is out of range, so some member's slice was corrupt") from error
+    return opened
+
+
+def _release_for(exchange: Exchange, seller: int, index: int) -> bytes:
+    """A seller posts its keys to all its sums end to end."""
+    sizes = {sold: release_size(len(exchange.sums[sold].buyers)) for sold in exchange.sold_by(seller)}
+    start = sum(size for sold, size in sizes.items() if sold < index)
+    return exchange.round.releases[seller][start : start + sizes[index]]

@@ -1,0 +1,1 @@
+"""What the contract knows and the rules that it follows, in Python."""

@@ -1,0 +1,206 @@
+"""Everything that the ledger knows. Members are referred to by id, their place in `Ledger.members`."""
+
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from fairmesh.protocol.ledger.calls import PhaseCall, Ready
+from fairmesh.protocol.ledger.opinions import SCALE, Opinion, Topic
+
+BANDS = 64
+MIN_ROSTER = 3
+MAX_MEMBERS = 256  # sets of members are one-word bitmaps in the contract
+
+
+class Market(IntEnum):
+    BANDS = 0  # credits buy a prefix of one shared sum
+    OPEN = 1  # the model has no price; there may be wages
+    PAIRWISE = 2  # each buyer pays each seller by the coordinate
+
+
+class Status(IntEnum):
+    INVITED = 0
+    CANDIDATE = 1  # registered, and not yet benchmarked
+    TRUSTED = 2
+    EXPELLED = 3  # by a benchmark; a majority may reinstate it
+    DISMISSED = 4  # for conduct
+    LEFT = 5
+
+
+class Phase(IntEnum):
+    GATHERING = 0
+    PROBING = 1
+    COMMITTING = 2
+    OPINING = 3
+    TALLYING = 4
+    READYING = 5
+    SUMMING = 6
+    ACKING = 7
+    RELEASING = 8
+    FINISHED = 9
+
+
+class Exclusion(IntEnum):
+    """Why a member that answered is not on the roster."""
+
+    ABSTAINED = 0
+    SHUNNED = 1
+    OUTSIZED = 2
+
+
+class Outcome(IntEnum):
+    SETTLED = 0
+    TOO_FEW = 1
+    WITHHELD = 2
+
+
+class Event(NamedTuple):
+    name: str
+    values: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The contract's constructor arguments. Nothing can change them."""
+
+    task_hash: bytes
+    founders: tuple[str, ...]
+    rounds: int
+    tensors: int
+    parameters: int
+    market: Market
+    threshold: int  # a lower reputation expels
+    benchmark_every: int  # settled rounds between benchmarks; 0 for admissions only
+    patience: int  # seconds
+    muster: int  # seconds for which a quorum of founders waits for the rest
+    allowance: int = 0  # credits escrowed for each round's wages; in the open market only
+    labelled: bool = True  # whether the probes have labels; the bands market is more lenient without
+
+
+@dataclass
+class Member:
+    address: str
+    status: Status = Status.INVITED
+    name: str = ""
+    rsa_key: bytes = b""
+    url: bytes = b""
+    certificate: bytes = bytes(32)
+    samples: int = 0
+    sharing: int = 0
+    revision: int = 0
+    away: bool = False
+    reinstated: bool = False
+    reputation: int = 0
+    credits: int = 0
+    earned: int = 0
+    spent: int = 0
+    attended: int = 0
+    reported: int = 0  # the last round in which it posted conduct opinions
+    opinions: dict[Topic, tuple[Opinion, ...]] = field(default_factory=lambda: dict.fromkeys(Topic, ()))
+
+    @property
+    def label(self) -> str:
+        return self.name or self.address
+
+    @property
+    def shared_bands(self) -> int:
+        return -(-self.sharing * BANDS // SCALE)
+
+
+@dataclass(frozen=True)
+class Trade:
+    """One roster member's side of a round, fixed when the roster is sealed."""
+
+    shared: int  # bands that it is willing to contribute to
+    bands: int  # bands that it buys
+    earned: int = 0
+    spent: int = 0
+    quotas: dict[int, int] = field(default_factory=dict)  # pairwise market: coordinates from each seller
+
+
+@dataclass
+class Round:
+    """A round's latest attempt. Its roster is the keys of `trades`, in order of id."""
+
+    number: int
+    attempt: int
+    offers: dict[int, Ready]
+    excluded: dict[int, Exclusion]
+    reputations: dict[int, int]  # of the trusted set, as the roster was sealed
+    trades: dict[int, Trade] = field(default_factory=dict)
+    levels: bytes = b""
+    step: bytes = b""  # of its summing phase, which binds the roster and every key
+    digests: dict[int, bytes] = field(default_factory=dict)
+    releases: dict[int, bytes] = field(default_factory=dict)
+    outcome: Outcome | None = None
+
+
+@dataclass
+class Ledger:
+    terms: Terms
+    domain: bytes
+    transcript: bytes  # a running hash of every accepted call
+    members: list[Member] = field(default_factory=list)
+    ids: dict[str, int] = field(default_factory=dict)
+    vouchers: dict[tuple[str, bool], set[int]] = field(default_factory=dict)
+    used_keys: set[bytes] = field(default_factory=set)
+
+    phase: Phase = Phase.GATHERING
+    step: bytes = b""
+    epoch: int = 0  # benchmarks completed
+    round: int = 1
+    attempt: int = 1
+    settled: int = 0
+    began: int = 0
+    deadline: int = 0  # 0 until it is set
+    time_limit: int = 0  # seconds from the deadline's setting to the deadline
+    pace: int = 0  # how long the last readying phase took, plus one; 0 before the first
+    panel: set[int] = field(default_factory=set)  # who may answer, in a phase closed to others
+    answers: dict[int, PhaseCall] = field(default_factory=dict)
+    barred: set[int] = field(default_factory=set)  # withheld a release, so left out of this round
+
+    pool: int = 0  # dust and fines, paid out in the next settled round; or the escrowed budget
+    supply: int = 0
+    agreed_wages: tuple[bytes, bytes] = (b"", b"")  # the latest that had a majority, after its step
+
+    # The rest is in the contract's logs rather than its storage.
+    probes: dict[int, bytes] = field(default_factory=dict)
+    commitments: dict[int, bytes] = field(default_factory=dict)
+    probing_step: bytes = b""
+    sealed: Round | None = None
+    history: list[Round] = field(default_factory=list)  # round n is history[n - 1]
+    events: list[Event] = field(default_factory=list)  # of the latest call
+
+    def having(self, *statuses: Status) -> list[int]:
+        return [index for index, member in enumerate(self.members) if member.status in statuses]
+
+    @property
+    def trusted(self) -> list[int]:
+        return self.having(Status.TRUSTED)
+
+    def names(self, ids: Iterable[int]) -> list[str]:
+        return [self.members[index].label for index in sorted(ids)]
+
+    def snapshot(self) -> "Ledger":
+        """A copy of the members and the history that another thread can read while calls go on."""
+        members = [copy(member) for member in self.members]
+        for member in members:
+            member.opinions = dict(member.opinions)
+        return replace(self, members=members, history=list(self.history), answers=dict(self.answers))
+
+    def emit(self, name: str, *values: Any) -> None:
+        self.events.append(Event(name, values))
+
+
+def majority(count: int) -> int:
+    return count // 2 + 1
+
+
+def to_bitmap(ids: Iterable[int]) -> int:
+    return sum(1 << index for index in set(ids))
+
+
+def from_bitmap(bitmap: int) -> list[int]:
+    return [index for index in range(bitmap.bit_length()) if bitmap >> index & 1]

@@ -1,0 +1,82 @@
+"""The contracts' integer twin: the same rules, refusals and events, in Python.
+
+It is the simulator's ledger, and it replays a real chain's calls for nodes, `ledger` and `audit`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from eth_utils.crypto import keccak
+
+from fairmesh.protocol.ledger import calls
+from fairmesh.protocol.ledger.state import MAX_MEMBERS, MIN_ROSTER, Event, Ledger, Market, Phase, Terms
+from fairmesh.protocol.ledger.twin import benchmark, membership, phases, rounds
+from fairmesh.protocol.ledger.twin.phases import Refused, require
+
+__all__ = ["Refused", "apply", "convene"]
+
+_HANDLERS: dict[type[calls.Call], Callable[[Ledger, int, Any], None]] = {
+    calls.Register: membership.register,
+    calls.Update: membership.update,
+    calls.Vouch: membership.vouch,
+    calls.Leave: membership.leave,
+    calls.ReportConduct: membership.report_conduct,
+    calls.Dismiss: membership.dismiss,
+    calls.PublishProbes: benchmark.publish_probes,
+    calls.Commit: benchmark.commit,
+    calls.Opine: benchmark.opine,
+    calls.Tally: benchmark.tally,
+    calls.Ready: rounds.ready,
+    calls.Summed: rounds.summed,
+    calls.Ack: rounds.ack,
+    calls.Release: rounds.release,
+    calls.Advance: membership.require_active,
+}
+
+_CLOSERS: dict[Phase, Callable[[Ledger, int], None]] = {
+    Phase.GATHERING: phases.begin_next,
+    Phase.PROBING: benchmark.close_probing,
+    Phase.COMMITTING: benchmark.close_committing,
+    Phase.OPINING: benchmark.close_opining,
+    Phase.TALLYING: benchmark.close_tallying,
+    Phase.READYING: rounds.close_readying,
+    Phase.SUMMING: rounds.close_summing,
+    Phase.ACKING: rounds.close_acking,
+    Phase.RELEASING: rounds.close_releasing,
+}
+
+
+def convene(terms: Terms, domain: bytes, now: int) -> Ledger:
+    founders = terms.founders
+    require(MIN_ROSTER <= len(set(founders)) == len(founders) <= MAX_MEMBERS, "BadTerms")
+    require(min(terms.rounds, terms.tensors, terms.parameters, terms.patience, terms.muster) > 0, "BadTerms")
+    require(not terms.allowance or terms.market == Market.OPEN, "BadTerms")
+    budget = terms.allowance * terms.rounds
+    ledger = Ledger(terms, domain, transcript=domain, pool=budget, supply=budget)
+    for address in founders:
+        membership.invite(ledger, address)
+    phases.begin(ledger, Phase.GATHERING, now)
+    return ledger
+
+
+def apply(ledger: Ledger, sender: str, call: calls.Call, now: int, content: bytes = b"") -> list[Event]:
+    """Carry out a call and return its events. A refused call raises and leaves the ledger as it was.
+
+    `content` is the call's `content_hash`, where that is at hand.
+    """
+    require(sender in ledger.ids, "NotMember")
+    earlier, ledger.events = ledger.events, []
+    try:
+        _HANDLERS[type(call)](ledger, ledger.ids[sender], call)
+    except Refused:
+        ledger.events = earlier
+        raise
+    expired = isinstance(call, calls.Advance)
+    if isinstance(call, calls.Advance) and not (call.step == ledger.step and 0 < ledger.deadline < now):
+        return []
+    content = content or calls.content_hash(call.selector(), call.arguments())
+    ledger.transcript = keccak(ledger.transcript + bytes.fromhex(sender[2:]) + content)
+    while phases.is_over(ledger, now, expired=expired):  # a new gathering may have its quorum already
+        _CLOSERS[ledger.phase](ledger, now)
+        expired = False
+    return ledger.events

@@ -1,0 +1,91 @@
+"""The benchmark's phases: probes, commitments, opinions, and the median that becomes reputation."""
+
+import struct
+
+from fairmesh.protocol.ledger import calls
+from fairmesh.protocol.ledger.opinions import Topic, opinion_of, upper_median
+from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Phase, Status
+from fairmesh.protocol.ledger.twin import membership, phases
+from fairmesh.protocol.ledger.twin.phases import require, require_turn
+
+
+def publish_probes(ledger: Ledger, member: int, call: calls.PublishProbes) -> None:
+    require_turn(ledger, member, call, Phase.PROBING)
+    ledger.answers[member] = call
+    ledger.members[member].away = False
+
+
+def commit(ledger: Ledger, member: int, call: calls.Commit) -> None:
+    require_turn(ledger, member, call, Phase.COMMITTING)
+    ledger.answers[member] = call
+    ledger.commitments[member] = call.digest
+
+
+def opine(ledger: Ledger, member: int, call: calls.Opine) -> None:
+    require_turn(ledger, member, call, Phase.OPINING)
+    membership.post_opinions(ledger, member, Topic.QUALITY, call.opinions)
+    ledger.answers[member] = call
+
+
+def medians(ledger: Ledger) -> bytes:
+    """The one proposal that `tally` accepts: each panel member's median belief among the others."""
+    return struct.pack(f">{len(ledger.panel)}H", *_reputations(ledger).values())
+
+
+def tally(ledger: Ledger, member: int, call: calls.Tally) -> None:
+    require_turn(ledger, member, call, Phase.TALLYING)
+    require(call.medians == medians(ledger), "WrongMedian")
+    ledger.answers[member] = call
+    admitted = []
+    for subject, reputation in _reputations(ledger).items():
+        entry = ledger.members[subject]
+        entry.reputation = reputation
+        ledger.emit("ReputationSet", subject, reputation)
+        if reputation < ledger.terms.threshold and not entry.reinstated:
+            membership.remove(ledger, subject, Status.EXPELLED)
+        elif entry.status == Status.CANDIDATE:
+            entry.status = Status.TRUSTED
+            admitted.append(subject)
+    for subject in admitted:  # afterwards, as a balance depends on everyone's reputation
+        membership.admit(ledger, subject)
+
+
+def close_probing(ledger: Ledger, now: int) -> None:
+    phases.mark_missing(ledger)
+    panel = sorted(phases.answered(ledger))
+    published = {member: ledger.answers[member] for member in panel}
+    ledger.probes = {m: call.digest for m, call in published.items() if isinstance(call, calls.PublishProbes)}
+    ledger.commitments = {}
+    phases.begin(ledger, Phase.COMMITTING, now, panel)
+
+
+def close_committing(ledger: Ledger, now: int) -> None:
+    _narrow(ledger, Phase.OPINING, now)
+
+
+def close_opining(ledger: Ledger, now: int) -> None:
+    _narrow(ledger, Phase.TALLYING, now)
+
+
+def close_tallying(ledger: Ledger, now: int) -> None:
+    ledger.epoch += 1
+    ledger.attempt = 1
+    # Never straight into another benchmark, or a newcomer that keeps failing would starve the rounds.
+    phases.begin(ledger, Phase.READYING if len(ledger.trusted) >= MIN_ROSTER else Phase.GATHERING, now)
+
+
+def _narrow(ledger: Ledger, phase: Phase, now: int) -> None:
+    """Go on with those who answered, or start the benchmark again if they are too few."""
+    if len(ledger.answers) >= phases.quorum(ledger):
+        phases.begin(ledger, phase, now, ledger.answers)
+    else:
+        ledger.attempt += 1
+        phases.begin(ledger, Phase.PROBING, now)
+
+
+def _reputations(ledger: Ledger) -> dict[int, int]:
+    rows = {member: ledger.members[member].opinions[Topic.QUALITY] for member in sorted(ledger.panel)}
+    return {
+        subject: upper_median(opinion_of(row, subject).belief for m, row in rows.items() if m != subject)
+        for subject in rows
+    }

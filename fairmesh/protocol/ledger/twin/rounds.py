@@ -1,0 +1,148 @@
+"""A round's four phases, from the offers to the settlement."""
+
+from fairmesh.protocol.ledger import calls
+from fairmesh.protocol.ledger.opinions import upper_median
+from fairmesh.protocol.ledger.state import Exclusion, Ledger, Outcome, Phase, Round, to_bitmap
+from fairmesh.protocol.ledger.twin import markets, phases, wages
+from fairmesh.protocol.ledger.twin.phases import require, require_turn
+
+MAX_LEVEL = 65
+MAX_NOTE_BYTES = 8192
+MAX_WORDS = 1024  # in a list of digests or keys
+_LEVELS_ABOVE_MEDIAN = 2  # a level is a factor of 16
+
+
+def ready(ledger: Ledger, member: int, call: calls.Ready) -> None:
+    require_turn(ledger, member, call, Phase.READYING)
+    require(len(call.levels) in (0, ledger.terms.tensors), "BadOffer")
+    require(max(call.levels, default=0) <= MAX_LEVEL and len(call.note) <= MAX_NOTE_BYTES, "BadOffer")
+    require(call.shunned >> len(ledger.members) == 0, "BadOffer")
+    if call.levels:
+        require(call.key not in ledger.used_keys, "KeyReused")
+        ledger.used_keys.add(call.key)
+    ledger.answers[member] = call
+    ledger.members[member].away = False
+    wages.propose(ledger, call)
+
+
+def summed(ledger: Ledger, member: int, call: calls.Summed) -> None:
+    require_turn(ledger, member, call, Phase.SUMMING)
+    _require_words(call.digests)
+    ledger.answers[member] = call
+    current(ledger).digests[member] = call.digests
+
+
+def ack(ledger: Ledger, member: int, call: calls.Ack) -> None:
+    require_turn(ledger, member, call, Phase.ACKING)
+    ledger.answers[member] = call
+
+
+def release(ledger: Ledger, member: int, call: calls.Release) -> None:
+    require_turn(ledger, member, call, Phase.RELEASING)
+    _require_words(call.keys)
+    ledger.answers[member] = call
+    current(ledger).releases[member] = call.keys
+
+
+def current(ledger: Ledger) -> Round:
+    """The round whose roster is sealed."""
+    if ledger.sealed is None:
+        raise LookupError("no roster is sealed")
+    return ledger.sealed
+
+
+def close_readying(ledger: Ledger, now: int) -> None:
+    phases.mark_missing(ledger)
+    if ledger.attempt == 1:  # a retry needs no training
+        ledger.pace = now - ledger.began + 1
+    answers = {member: ledger.answers[member] for member in sorted(phases.answered(ledger))}
+    offers = {member: call for member, call in answers.items() if isinstance(call, calls.Ready)}
+    excluded = _exclusions(ledger, offers)
+    for member, reason in sorted(excluded.items()):
+        ledger.emit("MemberSatOut", member, reason)
+    roster = [member for member in offers if member not in excluded]
+    reputations = {member: ledger.members[member].reputation for member in ledger.trusted}
+    sealed = ledger.sealed = Round(ledger.round, ledger.attempt, offers, excluded, reputations)
+    if len(roster) < phases.quorum(ledger):
+        _end(ledger, Outcome.TOO_FEW, now)
+        return
+    sealed.trades = markets.quote(ledger, roster)
+    sealed.levels = bytes(map(max, *(offers[member].levels for member in roster)))
+    bands = bytes(trade.bands for trade in sealed.trades.values())
+    ledger.emit("RosterSealed", ledger.round, to_bitmap(roster), bands)
+    phases.begin(ledger, Phase.SUMMING, now, roster)
+    sealed.step = ledger.step
+
+
+def close_summing(ledger: Ledger, now: int) -> None:
+    _proceed_or_retry(ledger, Phase.ACKING, now)
+
+
+def close_acking(ledger: Ledger, now: int) -> None:
+    _proceed_or_retry(ledger, Phase.RELEASING, now)
+
+
+def close_releasing(ledger: Ledger, now: int) -> None:
+    withholders = phases.awaited(ledger)
+    if withholders:
+        phases.mark_missing(ledger)
+        for member in sorted(withholders):
+            entry = ledger.members[member]
+            fine = min(entry.credits, current(ledger).trades[member].spent)
+            entry.credits -= fine
+            ledger.pool += fine
+            ledger.emit("MemberFined", member, fine)
+        _end(ledger, Outcome.WITHHELD, now, barred=withholders)
+        return
+    for member, trade in current(ledger).trades.items():
+        entry = ledger.members[member]
+        entry.credits += trade.earned - trade.spent
+        ledger.pool += trade.spent - trade.earned
+        entry.earned += trade.earned
+        entry.spent += trade.spent
+        entry.attended += 1
+        ledger.emit("CreditsSettled", member, trade.earned, trade.spent, entry.credits)
+    ledger.settled += 1
+    _end(ledger, Outcome.SETTLED, now)
+
+
+def _exclusions(ledger: Ledger, offers: dict[int, calls.Ready]) -> dict[int, Exclusion]:
+    excluded = {member: Exclusion.ABSTAINED for member, offer in offers.items() if not offer.levels}
+    levels = {member: offer.levels for member, offer in offers.items() if offer.levels}
+    # One huge update would cost everyone else their precision. All-zero tensors say nothing of scale.
+    for tensor in zip(*levels.values(), strict=True):
+        if any(tensor):
+            limit = upper_median(filter(None, tensor)) + _LEVELS_ABOVE_MEDIAN
+            excluded |= {
+                m: Exclusion.OUTSIZED for m, level in zip(levels, tensor, strict=True) if level > limit
+            }
+    willing = set(offers) - set(excluded)
+    shunned = willing & phases.shunned(ledger)
+    if len(willing - shunned) >= phases.quorum(ledger):
+        excluded |= dict.fromkeys(shunned, Exclusion.SHUNNED)
+    return excluded
+
+
+def _proceed_or_retry(ledger: Ledger, phase: Phase, now: int) -> None:
+    if phases.awaited(ledger):  # nothing is readable yet, so the same updates can be offered again
+        ledger.attempt += 1
+        ledger.sealed = None
+        phases.begin(ledger, Phase.READYING, now)
+    else:
+        phases.begin(ledger, phase, now, ledger.panel)
+
+
+def _end(ledger: Ledger, outcome: Outcome, now: int, barred: set[int] | None = None) -> None:
+    ended = current(ledger)
+    ended.outcome = outcome
+    ledger.history.append(ended)
+    ledger.emit("RoundEnded", ledger.round, outcome)
+    ledger.sealed, ledger.barred = None, barred or set()
+    ledger.round += 1
+    every = ledger.terms.benchmark_every
+    due = outcome == Outcome.SETTLED and every > 0 and ledger.settled % every == 0
+    phases.begin_next(ledger, now, benchmark_due=due)
+
+
+def _require_words(packed: bytes) -> None:
+    require(len(packed) % 32 == 0 and 0 < len(packed) <= 32 * MAX_WORDS, "BadLength")
