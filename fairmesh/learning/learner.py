@@ -82,6 +82,7 @@ class Learner:
         *,
         progress: float,
         seed: int,
+        epochs: int | None = None,
         balanced: bool = False,
         objective: Objective = _PLAIN,
         private: bool = True,
@@ -93,7 +94,7 @@ class Learner:
         source = self._private if private else None
         if source and objective.loss:
             raise FairmeshError("private training works with the task's own loss only")
-        return self._train(weights, samples, progress, seed, balanced, source, objective)
+        return self._train(weights, samples, progress, seed, balanced, source, objective, epochs)
 
     def train_alone(
         self, samples: Samples, *, rounds: int, seed: int, balanced: bool = False, private: bool = True
@@ -166,6 +167,7 @@ class Learner:
         balanced: bool,
         private: PrivateGradients | None,
         objective: Objective = _PLAIN,
+        epochs: int | None = None,
     ) -> Weights:
         if not len(samples):
             raise FairmeshError("there are no rows to train on")
@@ -181,7 +183,7 @@ class Learner:
                 for _ in private.fill(gradient, samples, balance):
                     step()
                 return Weights(detached(network.values), dict(weights.buffers))
-            for _ in self._fill(gradient, samples, balance, objective):
+            for _ in self._fill(gradient, samples, balance, objective, epochs or settings.epochs):
                 if settings.max_gradient_norm:
                     norm = math.sqrt(gradient.dot(gradient))
                     if norm > settings.max_gradient_norm:
@@ -190,7 +192,7 @@ class Learner:
             return network.snapshot()
 
     def _fill(
-        self, gradient: Tensor, samples: Samples, balance: float, objective: Objective
+        self, gradient: Tensor, samples: Samples, balance: float, objective: Objective, epochs: int
     ) -> Iterator[None]:
         """Write each batch's gradient in turn, pausing after each."""
         network, loss = self._network, objective.loss
@@ -206,7 +208,7 @@ class Learner:
         )
         # Batches of even size: a short last one would pull as hard as a full one, on less evidence.
         batches = math.ceil(len(samples) / self.training.batch_size)
-        for _ in range(self.training.epochs):
+        for _ in range(epochs):
             for rows in draw_epoch(samples.targets, balance).tensor_split(batches):
                 backpropagate(samples.inputs.index_select(0, rows), samples.targets.index_select(0, rows))
                 yield

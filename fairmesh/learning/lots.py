@@ -1,0 +1,37 @@
+"""Drawing rows by lot, so that a row's fate depends on nothing but the row."""
+
+from collections import Counter
+from hashlib import blake2b
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairmesh.learning.samples import Samples
+
+
+def draw_lots(samples: Samples, seed: int) -> Tensor:
+    """A number from 0 up to 1 for each row, whatever the order or the number of the others.
+
+    Copies of a row draw different lots, or a table of few distinct rows would lose whole kinds to a hold-out.
+    """
+    copies: Counter[bytes] = Counter()
+    lots = np.empty(len(samples))
+    rows = zip(_bytes_by_row(samples.inputs), _bytes_by_row(samples.targets), strict=True)
+    for place, (inputs, target) in enumerate(rows):
+        row = blake2b(inputs.tobytes() + target.tobytes(), digest_size=16).digest()
+        copies[row] += 1
+        drawn = blake2b(b"%d %d " % (seed, copies[row]) + row, digest_size=6).digest()
+        lots[place] = int.from_bytes(drawn) / 2**48
+    return torch.from_numpy(lots)
+
+
+def set_aside(samples: Samples, share: float, seed: int) -> tuple[Samples, Samples | None]:
+    """The rest, and the rows whose lots fall below `share`; None if that is none of them, or all."""
+    lots, order = draw_lots(samples, seed).sort()
+    count = int((lots < share).sum()) % len(samples)
+    return samples.take(order[count:]), samples.take(order[:count]) if count else None
+
+
+def _bytes_by_row(values: Tensor) -> np.ndarray:
+    return values.reshape(len(values), -1).contiguous().view(torch.uint8).numpy()
