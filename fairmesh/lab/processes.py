@@ -18,7 +18,7 @@ from fairmesh.errors import FairmeshError
 Argument = TypeVar("Argument")
 
 # A node's code, and what it would otherwise import on first use.
-_PRELOADED = ("fairmesh.lab.peer", "fairmesh.crypto.loops", "numpy.ma")
+_PRELOADED = ("fairmesh.lab.peer", "fairmesh.crypto.loops", "numpy.ma", "torch._dynamo")
 
 
 @contextmanager

@@ -1,20 +1,18 @@
 """Local training and scoring, as pure functions of a model's weights."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.utils import clip_grads_with_norm_, get_total_norm
+from torch.optim import SGD, AdamW, Optimizer
 
 from fairmesh.errors import FairmeshError
 from fairmesh.learning import metrics
-from fairmesh.learning.dense import DenseGradient, dense_forward, is_dense
 from fairmesh.learning.models import build_model
 from fairmesh.learning.network import Network
-from fairmesh.learning.optimizers import OPTIMIZERS, Step
 from fairmesh.learning.private_training import PrivateGradients, epsilon_spent
 from fairmesh.learning.recipe import Recipe
 from fairmesh.learning.samples import Samples
@@ -70,7 +68,6 @@ class Learner:
         self.initial = network.snapshot()
         self.model_hash = network.digest()
         builtin = getattr(recipe.model, "func", None) is build_model
-        self._dense = builtin and recipe.loss is None and is_dense(network.module)
         self._private = PrivateGradients(network, privacy, training) if privacy else None
         if not builtin or recipe.loss or recipe.optimizer:
             self._rehearse()
@@ -133,9 +130,6 @@ class Learner:
         """A row of logits for each input or, for regression, one standardised value."""
         network = self._network
         with network.session(0, "the model failed"):
-            if self._dense:
-                network.require_fit(weights)
-                return network.outputs(inputs, dense_forward(network, weights.values))
             network.load(weights)
             return network.outputs(inputs)
 
@@ -176,51 +170,51 @@ class Learner:
         with network.session(seed, "training failed"):
             network.load(weights)
             network.module.train()
-            gradient = torch.zeros_like(network.values)
             rate = settings.learning_rate * (1 - settings.decay * progress)
-            step = _constrained(self._optimizer(gradient, rate), network.values, rate, objective)
-            if private:
-                for _ in private.fill(gradient, samples, balance):
-                    step()
-                return Weights(detached(network.values), dict(weights.buffers))
-            for _ in self._fill(gradient, samples, balance, objective, epochs or settings.epochs):
-                if settings.max_gradient_norm:
-                    norm = math.sqrt(gradient.dot(gradient))
-                    if norm > settings.max_gradient_norm:
-                        gradient.mul_(settings.max_gradient_norm / norm)
-                step()
-            return network.snapshot()
+            optimizer, constrain = self._optimizer(rate), _constraint(network, rate, objective)
+            epochs = epochs or settings.epochs
+            batches = (
+                private.gradients(samples, balance)
+                if private
+                else self._gradients(samples, balance, epochs, objective)
+            )
+            for _ in batches:
+                optimizer.step()
+                constrain()
+                network.refresh()
+            network.clear_gradients()
+            trained = network.snapshot()
+            return Weights(trained.values, dict(weights.buffers)) if private else trained
 
-    def _fill(
-        self, gradient: Tensor, samples: Samples, balance: float, objective: Objective, epochs: int
+    def _gradients(
+        self, samples: Samples, balance: float, epochs: int, objective: Objective
     ) -> Iterator[None]:
-        """Write each batch's gradient in turn, pausing after each."""
-        network, loss = self._network, objective.loss
-        rows: Tensor  # the batch at hand
-        if loss:
-            network = copy.copy(network)  # the same module and values
-            vars(network)["loss"] = lambda outputs, targets: loss(outputs, targets, rows)
-        gradients = network.unflatten(gradient)
-        backpropagate = (
-            DenseGradient(network, gradients)
-            if self._dense and not loss
-            else partial(network.backpropagate, gradients=gradients)
-        )
+        """Set each batch's gradient in turn, pausing after each."""
+        network, longest = self._network, self.training.max_gradient_norm
         # Batches of even size: a short last one would pull as hard as a full one, on less evidence.
         batches = math.ceil(len(samples) / self.training.batch_size)
         for _ in range(epochs):
             for rows in draw_epoch(samples.targets, balance).tensor_split(batches):
-                backpropagate(samples.inputs.index_select(0, rows), samples.targets.index_select(0, rows))
+                outputs = network.forward(samples.inputs.index_select(0, rows))
+                targets = samples.targets.index_select(0, rows).to(network.device)
+                network.backward(
+                    objective.loss(outputs, targets, rows)
+                    if objective.loss
+                    else network.loss(outputs, targets)
+                )
+                if longest:
+                    norm = get_total_norm([part.grad for part in network.masters if part.grad is not None])
+                    if norm.item() > longest:  # seldom, so this is quicker than `clip_grad_norm_`
+                        clip_grads_with_norm_(network.masters, longest, norm)
                 yield
 
-    def _optimizer(self, gradient: Tensor, rate: float) -> Step:
-        values = self._network.values
-        if self.recipe.optimizer is None:
-            return OPTIMIZERS[self.training.optimizer](values, gradient, rate, self.training)
-        masters = self._network.unflatten(values)
-        for name, part in self._network.unflatten(gradient).items():
-            masters[name].grad = part
-        return self.recipe.optimizer(list(masters.values()), rate).step
+    def _optimizer(self, rate: float) -> Optimizer:
+        masters, settings = list(self._network.masters), self.training
+        if self.recipe.optimizer:
+            return self.recipe.optimizer(masters, rate)
+        if settings.optimizer == "adam":
+            return AdamW(masters, rate, weight_decay=settings.weight_decay, fused=True)
+        return SGD(masters, rate, settings.momentum, weight_decay=settings.weight_decay)
 
     def _rehearse(self) -> None:
         """Take one step on made-up rows, so that a faulty recipe fails before anyone waits for it."""
@@ -234,31 +228,33 @@ class Learner:
             try:
                 with network.session(0, f"the recipe fails on {dtype} rows of {self.schema.input_shape}"):
                     network.module.train()
-                    gradient = torch.zeros_like(network.values)
                     inputs = torch.ones(2, *self.schema.input_shape, dtype=dtype)
-                    network.backpropagate(inputs, targets, network.unflatten(gradient))
-                    self._optimizer(gradient, self.training.learning_rate)()
+                    network.backward(network.loss(network.forward(inputs), targets.to(network.device)))
+                    self._optimizer(self.training.learning_rate).step()
+                    network.clear_gradients()
                 return
             except FairmeshError as error:
                 failures.append(str(error))
         raise FairmeshError("; ".join(dict.fromkeys(failures)))
 
 
-def _constrained(step: Step, values: Tensor, rate: float, objective: Objective) -> Step:
+def _constraint(network: Network, rate: float, objective: Objective) -> Callable[[], None]:
+    """What follows each of the optimiser's steps."""
     if objective.anchor is None and objective.frozen is None:
-        return step
-    start = values.clone()
-    anchor = None if objective.anchor is None else objective.anchor.to(values.device)
-    frozen = None if objective.frozen is None else objective.frozen.to(values.device)
+        return lambda: None
+    anchors = [] if objective.anchor is None else network.unflatten(objective.anchor)
+    frozen = [] if objective.frozen is None else network.unflatten(objective.frozen)
+    starts = [master.detach().clone() for master in network.masters] if frozen else []
 
-    def constrained() -> None:
-        step()
-        if anchor is not None:  # the proximal step: unlike a gradient term, it is stable at any pull
-            values.lerp_(anchor, rate * objective.pull / (1 + rate * objective.pull))
-        if frozen is not None:
-            torch.where(frozen, start, values, out=values)
+    @torch.no_grad()
+    def constrain() -> None:
+        # The proximal step: unlike a gradient term, it is stable at any pull.
+        for master, anchor in zip(network.masters, anchors, strict=False):
+            master.lerp_(anchor, rate * objective.pull / (1 + rate * objective.pull))
+        for master, mask, start in zip(network.masters, frozen, starts, strict=False):
+            torch.where(mask, start, master, out=master)
 
-    return constrained
+    return constrain
 
 
 def draw_epoch(targets: Tensor, balance: float) -> Tensor:

@@ -1,8 +1,8 @@
-"""A recipe's module, driven from one flat float32 vector."""
+"""A recipe's module, whose trainable parameters come and go as one flat float32 vector."""
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -62,8 +62,12 @@ class Network:
         self.tensors = tuple(TensorSpec(name, tuple(part.shape)) for name, part in self.parameters.items())
         self.sizes = tuple(part.numel() for part in self.parameters.values())
         self._dtype = next(part.dtype for part in named.values() if part.is_floating_point())
-        self.values = torch.cat([part.detach().flatten().float() for part in self.parameters.values()])
-        self.views = self.unflatten(self.values)
+        # What an optimiser steps: a float32 parameter itself, or a float32 copy that gathers its updates.
+        self.masters = [
+            part if part.dtype == torch.float32 else part.detach().float()
+            for part in self.parameters.values()
+        ]
+        self._pairs = list(zip(self.parameters.values(), self.masters, strict=True))
 
     @contextmanager
     def session(self, seed: int, failure: str) -> Iterator[None]:
@@ -83,30 +87,31 @@ class Network:
             finally:
                 torch.set_num_threads(threads)
 
-    def unflatten(self, flat: Tensor) -> dict[str, Tensor]:
-        parts = zip(self.tensors, flat.split(self.sizes), strict=True)
-        return {name: part.view(shape) for (name, shape), part in parts}
+    def unflatten(self, flat: Tensor) -> list[Tensor]:
+        """A part for each of `masters`."""
+        parts = flat.detach().to(self.device).split(self.sizes)
+        return [part.view(spec.shape) for part, spec in zip(parts, self.tensors, strict=True)]
 
-    def require_fit(self, weights: Weights) -> None:
-        buffers = dict(self.module.named_buffers())
-        if weights.values.shape != self.values.shape or _shapes(weights.buffers) != _shapes(buffers):
-            raise FairmeshError("these weights belong to another model")
-
+    @torch.no_grad()
     def load(self, weights: Weights) -> None:
-        self.require_fit(weights)
-        self.values.copy_(weights.values.detach())
-        for name, buffer in self.module.named_buffers():
+        buffers = dict(self.module.named_buffers())
+        if weights.values.shape != (sum(self.sizes),) or _shapes(weights.buffers) != _shapes(buffers):
+            raise FairmeshError("these weights belong to another model")
+        for master, part in zip(self.masters, self.unflatten(weights.values), strict=True):
+            master.copy_(part)
+        for name, buffer in buffers.items():
             buffer.copy_(weights.buffers[name])
         self.refresh()
 
     def refresh(self) -> None:
-        """Bring the module's parameters, each in its own dtype, up to date with `values`."""
-        for name, parameter in self.parameters.items():
-            parameter.data.copy_(self.views[name])
+        """Bring the parameters that aren't float32 up to date with their masters."""
+        for parameter, master in self._pairs:
+            if parameter is not master:
+                parameter.detach().copy_(master)
 
     def snapshot(self) -> Weights:
         buffers = {name: detached(buffer) for name, buffer in self.module.named_buffers()}
-        return Weights(detached(self.values), buffers)
+        return Weights(torch.cat([master.detach().flatten() for master in self.masters]).cpu(), buffers)
 
     def digest(self) -> str:
         digest = hashlib.sha256(repr(list(self.parameters)).encode())
@@ -130,25 +135,24 @@ class Network:
             raise FairmeshError(
                 f"the model returns shape {tuple(outputs.shape)} for {rows} rows; the task needs {wanted}"
             )
-        return outputs.float().reshape(wanted)
+        return outputs.float() if outputs.dim() == 2 else outputs.float()[:, None]
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         loss = self._loss(outputs if self.schema.classes else outputs[:, 0], targets)
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             raise FairmeshError("the recipe's loss must return one tensor value, the mean over a batch")
-        return loss.sum()
+        return loss.sum() if loss.dim() else loss
 
     @torch.no_grad()
-    def outputs(self, inputs: Tensor, forward: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        """`forward` stands in for the module."""
-        forward = forward or self.module.eval()
+    def outputs(self, inputs: Tensor) -> Tensor:
+        self.module.eval()
         result = torch.empty(len(inputs), self.schema.outputs)
         # Wide batches suit small models; a large one's activations would fill the memory.
         small = sum(part.numel() for part in self.module.parameters()) < 1_000_000
         size = 256 if small else 32
         for start in range(0, len(inputs), size):
             batch = inputs[start : start + size].clone()
-            result[start : start + size] = self.check(forward(self.prepare(batch)), len(batch))
+            result[start : start + size] = self.check(self.module(self.prepare(batch)), len(batch))
         return result
 
     @torch.no_grad()
@@ -166,9 +170,8 @@ class Network:
             for layer, momentum in momenta.items():
                 layer.momentum = momentum
 
-    def backpropagate(self, inputs: Tensor, targets: Tensor, gradients: dict[str, Tensor]) -> None:
-        """Write the gradient of a batch's loss at `values` into `gradients`."""
-        self.refresh()
+    def forward(self, inputs: Tensor) -> Tensor:
+        """A training batch's outputs."""
         # One row has no batch statistics, so it is normalised by the running ones.
         resting = [layer for layer in self.batch_norms if layer.training] if len(inputs) == 1 else []
         for layer in resting:
@@ -176,10 +179,22 @@ class Network:
         outputs = self.check(self.module(self.prepare(inputs)), len(inputs))
         for layer in resting:
             layer.train()
-        loss = self.loss(outputs, targets.to(self.device))
-        found = torch.autograd.grad(loss, list(self.parameters.values()), materialize_grads=True)
-        for gradient, part in zip(gradients.values(), found, strict=True):
-            gradient.copy_(part.to_dense())
+        return outputs
+
+    def backward(self, loss: Tensor) -> None:
+        """Give every master a dense float32 gradient, so that any optimiser can step any model."""
+        self.clear_gradients()
+        loss.backward()
+        for parameter, master in self._pairs:
+            found = parameter.grad
+            if found is None:
+                master.grad = torch.zeros_like(master)
+            elif found.is_sparse or parameter is not master:
+                master.grad = found.to_dense().float()
+
+    def clear_gradients(self) -> None:
+        for parameter, master in self._pairs:
+            parameter.grad = master.grad = None
 
 
 def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:

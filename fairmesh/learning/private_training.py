@@ -91,21 +91,22 @@ class PrivateGradients:
         self._training = training
         self._vectorised = True
 
-    def fill(self, gradient: Tensor, samples: Samples, balance: float) -> Iterator[None]:
-        """Write each of a round's noisy gradients in turn, pausing after each."""
-        network, clip = self._network, self._privacy.clip
+    def gradients(self, samples: Samples, balance: float) -> Iterator[None]:
+        """Set each of a round's noisy gradients in turn, pausing after each."""
+        network, clip, size = self._network, self._privacy.clip, sum(self._network.sizes)
         noise = noise_multiplier(self._privacy, self._training, len(samples))
         chance, steps = _sampling(self._training, len(samples))
         shares, mean_share = self._shares(samples, balance, _count_noise(noise, chance, steps))
         for _ in range(steps):
-            network.refresh()
             batch = (_secure_uniform(len(samples)) < chance).nonzero()[:, 0]
             # Summed in float64: rounding to float32 then drops the low bits that could betray the noise.
-            total = _secure_normal(len(gradient)).mul_(noise * clip).to(network.device)
-            for rows in batch.split(max(1, _VALUES_AT_ONCE // len(gradient))) if len(batch) else ():
+            total = _secure_normal(size).mul_(noise * clip).to(network.device)
+            for rows in batch.split(max(1, _VALUES_AT_ONCE // size)) if len(batch) else ():
                 each = self._row_gradients(samples.take(rows)).nan_to_num_(0.0, 0.0, 0.0)
                 total += (shares[rows] * (clip / each.norm(dim=1)).clamp(max=1)) @ each
-            gradient.copy_(total / (chance * len(samples) * mean_share))
+            gradient = total / (chance * len(samples) * mean_share)
+            for master, part in zip(network.masters, network.unflatten(gradient), strict=True):
+                master.grad = torch.empty_like(master).copy_(part)
             yield
 
     def _shares(self, samples: Samples, balance: float, noise: float) -> tuple[Tensor, float]:
@@ -130,19 +131,20 @@ class PrivateGradients:
             outputs = torch.func.functional_call(network.module, (parameters, buffers), row[None])
             return network.loss(network.check(outputs, 1), target[None])
 
+        def copies() -> dict[str, Tensor]:
+            """A model may write to its parameters, as `Embedding(max_norm=...)` does, and so betray a row."""
+            return {name: parameter.detach().clone() for name, parameter in network.parameters.items()}
+
         if self._vectorised:
-            values = {name: parameter.detach() for name, parameter in network.parameters.items()}
             try:
                 each = torch.vmap(torch.func.grad(loss), (None, 0, 0), randomness="different")
-                parts = each(values, inputs, targets).values()
+                parts = each(copies(), inputs, targets).values()
                 return torch.cat([part.reshape(len(inputs), -1).float() for part in parts], 1)
             except RuntimeError:
                 self._vectorised = False  # vmap can't follow a model that branches on its data
-        parameters = list(network.parameters.values())
         rows = []
         for row, target in zip(inputs, targets, strict=True):
-            found = torch.autograd.grad(
-                loss(network.parameters, row, target), parameters, materialize_grads=True
-            )
+            values = {name: part.requires_grad_() for name, part in copies().items()}
+            found = torch.autograd.grad(loss(values, row, target), [*values.values()], materialize_grads=True)
             rows.append(torch.cat([part.to_dense().flatten().float() for part in found]))
         return torch.stack(rows)

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import safetensors.torch
@@ -10,7 +11,7 @@ import torch
 from torch import nn
 
 from fairmesh.errors import FairmeshError
-from fairmesh.learning.learner import Learner, Weights, draw_epoch
+from fairmesh.learning.learner import Learner, Objective, Weights, draw_epoch
 from fairmesh.learning.models import build_model
 from fairmesh.learning.recipe import Recipe, builtin_recipe
 from fairmesh.learning.samples import Samples
@@ -75,16 +76,60 @@ def test_pixels_are_standardised_as_the_schema_says():
     torch.testing.assert_close(outputs, torch.full((1, 2), 35 * (1 - 0.5) / 0.25))
 
 
-@pytest.mark.parametrize("schema", [CLASSES, NUMBERS])
-def test_written_out_backpropagation_matches_autograd(schema):
-    model = ModelSettings(hidden=(8,) * 6)  # deep enough for layer 11 to sort before layer 3
-    recipes = builtin_recipe(model), Recipe(lambda schema: build_model(model, schema))
-    fast, plain = (Learner(schema, recipe, TrainingSettings(epochs=1), seed=0) for recipe in recipes)
-    trained = [one.train(one.initial, rows(70, schema), progress=0, seed=1).values for one in (fast, plain)]
-    torch.testing.assert_close(*trained)
-    assert not torch.allclose(trained[0], fast.initial.values, atol=1e-3)
-    weights, inputs = Weights(trained[0], {}), rows(300, schema).inputs
-    assert torch.equal(fast.outputs(weights, inputs), plain.outputs(weights, inputs))
+@pytest.mark.parametrize("longest", [0.05, 100.0])
+def test_training_is_a_plain_torch_loop(longest):
+    settings = TrainingSettings(batch_size=200, momentum=0.5, weight_decay=0.1, max_gradient_norm=longest)
+    model, samples = ModelSettings(hidden=(8,) * 6), rows()  # deep enough for layer 11 to sort before layer 3
+    learner, module = Learner(CLASSES, builtin_recipe(model), settings, seed=0), build_model(model, CLASSES)
+    module.load_state_dict(learner.state_dict(learner.initial))
+    optimizer = torch.optim.SGD(module.parameters(), 0.1, 0.5, weight_decay=0.1)
+    for _ in range(3):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(module(samples.inputs), samples.targets).backward()
+        nn.utils.clip_grad_norm_(module.parameters(), longest)
+        optimizer.step()
+    trained = learner.train(learner.initial, samples, progress=0, seed=0, epochs=3)
+    torch.testing.assert_close(learner.state_dict(trained), dict(module.state_dict()))
+    torch.testing.assert_close(learner.outputs(trained, samples.inputs), module(samples.inputs))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_objective_freezes_pulls_and_replaces_the_loss(dtype):
+    learner, samples = learner_of(lambda: nn.Linear(4, 2).to(dtype)), rows()
+    start, frozen = learner.initial.values, torch.arange(10) % 2 == 0
+
+    def trained(**departures):
+        return learner.train(learner.initial, samples, progress=0, seed=0, objective=Objective(**departures))
+
+    def flipped(outputs, _, numbers):
+        return nn.functional.cross_entropy(outputs, 1 - samples.targets[numbers])
+
+    assert torch.equal(trained(frozen=frozen).values == start, frozen)
+    torch.testing.assert_close(trained(anchor=start + 1, pull=1e8).values, start + 1)
+    assert (
+        learner.evaluate(trained(loss=flipped), samples)["accuracy"]
+        < 0.5
+        < learner.evaluate(trained(), samples)["accuracy"]
+    )
+
+
+@pytest.mark.parametrize("settings", [{"momentum": 0.9}, {"optimizer": "adam"}])
+def test_sparse_gradients_and_other_memory_formats_train_as_plain_ones_do(settings):
+    class Mixed(nn.Module):
+        def __init__(self, unusual):
+            super().__init__()
+            self.tokens, self.convolution = nn.Embedding(2, 2, sparse=unusual), nn.Conv2d(2, 2, 2)
+            if unusual:
+                self.convolution.to(memory_format=torch.channels_last)
+
+        def forward(self, inputs):
+            return self.convolution(self.tokens((inputs > 0).long()).view(-1, 2, 2, 2)).flatten(1)
+
+    training = TrainingSettings(**settings)
+    learners = [learner_of(partial(Mixed, unusual), training=training) for unusual in (False, True)]
+    torch.testing.assert_close(
+        *(one.train(one.initial, rows(), progress=0, seed=0).values for one in learners)
+    )
 
 
 @pytest.mark.parametrize(
@@ -121,20 +166,18 @@ def test_training_depends_only_on_its_arguments():
     assert torch.equal(torch.get_rng_state(), generator)
 
 
-def test_a_cpu_without_simd_starts_from_the_same_weights_and_never_imports_the_compiler():
+def test_a_cpu_without_simd_starts_from_the_same_weights():
     script = f"""
-import sys, torch
 from fairmesh.learning.learner import *
 from fairmesh.learning.recipe import *
 schema = Schema.model_validate_json({IMAGES.model_dump_json()!r})
 learner = Learner(schema, builtin_recipe(ModelSettings(name="cnn")), TrainingSettings(), 7)
-learner.train_alone(Samples(torch.zeros(2, 1, 5, 7, dtype=torch.uint8), torch.arange(2)), rounds=1, seed=0)
-print(learner.model_hash, "torch._dynamo" in sys.modules)
+print(learner.model_hash)
 """
     environment = os.environ | {"ATEN_CPU_CAPABILITY": "default"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     learner = Learner(IMAGES, builtin_recipe(ModelSettings(name="cnn")), TrainingSettings(), 7)
-    assert printed.split() == [learner.model_hash, "False"]
+    assert printed.strip() == learner.model_hash
 
 
 def test_train_alone_is_the_rounds_of_a_run_with_a_falling_rate():
