@@ -25,7 +25,7 @@ MechanismName = Annotated[
         "--mechanism",
         metavar="NAME",
         help="How members are rewarded; `fairmesh mechanisms` lists them.",
-        show_default="bands",
+        show_default="match",
     ),
 ]
 Model = Annotated[
@@ -60,11 +60,12 @@ def outline_from(
     defaults: dict[str, Any] | None = None,
     **options: Any,
 ) -> "Outline":
+    from fairmesh.mechanisms.settings import DEFAULT_MECHANISM
     from fairmesh.settings import validated
     from fairmesh.task import Outline, read_outline
 
     fields = (defaults or {}) | read_outline(path).stated() | given(**options)
-    if mechanism is not None and mechanism != fields.get("mechanism", {}).get("name", "bands"):
+    if mechanism is not None and mechanism != fields.get("mechanism", {}).get("name", DEFAULT_MECHANISM):
         fields["mechanism"] = {"name": mechanism}  # the file's parameters were for another
     for section, changes in {"data": given(label=label), "model": given(name=model)}.items():
         fields[section] = fields.get(section, {}) | changes

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def sweep(
     run: RunOptions,
     mechanism: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Repeat it for each mechanism.", show_default="bands")
+        list[str] | None, Option(metavar="NAME", help="Repeat it for each mechanism.", show_default="match")
     ] = None,
     split: Annotated[
         list[str] | None, Option(help="iid, pow, cla or dir:ALPHA. Repeat it for each.", show_default="pow")

@@ -6,7 +6,7 @@ import torch
 
 from fairmesh.learning.learner import Weights
 from fairmesh.learning.samples import pool
-from fairmesh.mechanisms.fppdl import magnitude_ranks
+from fairmesh.mechanisms.ranking import magnitude_ranks
 from fairmesh.mechanisms.turn import Site, derive_seed
 
 _DSSGD_UPLOAD = 0.1  # the share of its coordinates that a member uploads

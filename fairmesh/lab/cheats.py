@@ -1,33 +1,30 @@
-"""Members that break the rules, for trying the defences.
+"""Members that break the rules, for trying the defences. Each is the honest mechanism with a piece replaced.
 
-All but the free rider are honest in the benchmark, since that is what a cheat with sense would be.
-Those who spoil sums call every sum sound, and liars call every sum poison.
+Those who spoil sums are honest in the benchmark, since that is what a cheat with sense would be.
 """
 
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fairmesh.learning.learner import Weights
-from fairmesh.learning.probes.bins import answer_classes
 from fairmesh.learning.samples import Samples
 from fairmesh.learning.schema import Schema
-from fairmesh.mechanisms.guard.evidence import Grade
-from fairmesh.mechanisms.interface import Mechanism
-from fairmesh.mechanisms.turn import Offer, Turn
+from fairmesh.mechanisms.interface import Mechanism, Scorer, Trainer
+from fairmesh.mechanisms.turn import Site, Turn
 from fairmesh.protocol.core.member import Core
 from fairmesh.protocol.core.messages import Action, Event, Payload, Submit, Topic
 from fairmesh.protocol.core.state import State
 from fairmesh.protocol.ledger.calls import Release
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion
+from fairmesh.protocol.ledger.state import Ledger
 
-_Train = Callable[[Turn], Weights]
-_Offer = Callable[[Turn, Weights], Offer]
+_Train = Callable[[Turn[Any]], Weights]
+
 _SIGN_FLIP_GAIN = 4.0
 _NOISE_GAIN = 60.0  # times the spread of an honest update; a third of it barely hurts plain averaging
 
@@ -51,61 +48,65 @@ def core_for(kind: str | None, accomplices: Collection[int]) -> Callable[[State]
     """`accomplices` are the ids of all the cheats."""
 
     def build(state: State) -> Core:
-        vars(state.mechanism).update(_overrides(kind, state.mechanism, accomplices))
-        return {"withhold": _Withholder, "corrupt": _Corrupter}.get(kind or "", Core)(state)
+        core = {"withhold": _Withholder, "corrupt": _Corrupter}.get(kind or "", Core)
+        return core(replace(state, mechanism=_dishonest(kind, state.mechanism, accomplices)))
 
     return build
 
 
-def _overrides(kind: str | None, honest: Mechanism, accomplices: Collection[int]) -> dict[str, Any]:
-    poisons = {"label-flip": _flip_labels, "noise": _add_noise, "sign-flip": _flip_sign}
-    denials = {
-        "inspect": lambda *_: 0.0,
-        "offer": partial(_deny, honest.offer),
-        "judge_conduct": lambda _: {},
-    }
+def _dishonest(kind: str | None, honest: Mechanism[Any], accomplices: Collection[int]) -> Mechanism[Any]:
+    poisons = {"label-flip": _flip_labels, "noise": _add_noise, "sign-flip": _flip_sign, "free-rider": _idle}
     if kind in poisons:
-        return denials | {"train": partial(poisons[kind], honest.train)}
-    if kind == "corrupt":
-        return denials
-    if kind == "free-rider":
-        return {"answer": _guess, "train": lambda turn: turn.model}
+        return replace(honest, trainer=_Poisoner(poisons[kind], honest.trainer), conduct=lambda _: {})
     if kind == "liar":
-        return {
-            "judge": lambda turn, _: _lies(turn, accomplices),
-            "judge_conduct": partial(_lies, friends=accomplices),
-            "offer": partial(_cry_wolf, honest.offer, accomplices),
-        }
-    return {}
+        return replace(
+            honest, scorer=_Slanderer(honest.scorer, accomplices), conduct=partial(_lies, friends=accomplices)
+        )
+    return honest
 
 
-def _deny(offer: _Offer, turn: Turn, trained: Weights) -> Offer:
-    honest = offer(turn, trained)
-    return replace(honest, note=honest.note | {"grade": Grade.SOUND})
+@dataclass
+class _Poisoner(Trainer[Any]):
+    poison: Callable[[_Train, Turn[Any]], Weights]
+    honest: Trainer[Any]
+
+    def train(self, turn: Turn[Any]) -> Weights:
+        return self.poison(self.honest.train, turn)
 
 
-def _cry_wolf(offer: _Offer, friends: Collection[int], turn: Turn, trained: Weights) -> Offer:
-    honest, others = offer(turn, trained), frozenset(turn.ledger.trusted).difference(friends)
-    return replace(honest, note=honest.note | {"grade": Grade.GRAVE}, shunned=others)
+class _Slanderer(Scorer):
+    def __init__(self, honest: Scorer, friends: Collection[int]) -> None:
+        self._honest, self._friends, self.uses_probes = honest, friends, honest.uses_probes
+
+    def claim(self, site: Site) -> int:
+        return self._honest.claim(site)
+
+    def answer_size(self, site: Site, ledger: Ledger) -> int:
+        return self._honest.answer_size(site, ledger)
+
+    def answer(self, turn: Turn[Any], published: Sequence[bytes | None]) -> bytes:
+        return self._honest.answer(turn, published)
+
+    def judge(self, turn: Turn[Any], answers: Mapping[int, bytes | None]) -> dict[int, Opinion]:
+        return _lies(turn, self._friends)
 
 
-def _guess(turn: Turn, probes: Tensor) -> np.ndarray:
-    generator = np.random.default_rng(turn.site.seed_for("guess", turn.ledger.epoch))
-    return generator.integers(answer_classes(turn.site.learner.schema), size=len(probes))
+def _idle(train: _Train, turn: Turn[Any]) -> Weights:
+    return turn.model
 
 
-def _flip_labels(train: _Train, turn: Turn) -> Weights:
+def _flip_labels(train: _Train, turn: Turn[Any]) -> Weights:
     samples, classes = turn.site.samples, turn.site.learner.schema.classes
     flipped = len(classes) - 1 - samples.targets if classes else -samples.targets
     return train(replace(turn, site=replace(turn.site, samples=Samples(samples.inputs, flipped))))
 
 
-def _flip_sign(train: _Train, turn: Turn) -> Weights:
+def _flip_sign(train: _Train, turn: Turn[Any]) -> Weights:
     trained = train(turn)
     return replace(trained, values=torch.lerp(turn.model.values, trained.values, -_SIGN_FLIP_GAIN))
 
 
-def _add_noise(train: _Train, turn: Turn) -> Weights:
+def _add_noise(train: _Train, turn: Turn[Any]) -> Weights:
     trained = train(turn)
     generator = torch.Generator().manual_seed(turn.site.seed_for("noise", turn.ledger.round))
     spread = _NOISE_GAIN * (trained.values - turn.model.values).std()
@@ -114,7 +115,7 @@ def _add_noise(train: _Train, turn: Turn) -> Weights:
     )
 
 
-def _lies(turn: Turn, friends: Collection[int]) -> dict[int, Opinion]:
+def _lies(turn: Turn[Any], friends: Collection[int]) -> dict[int, Opinion]:
     members = range(len(turn.ledger.members))
     return {member: Opinion(SCALE, 0) if member in friends else Opinion(0, SCALE) for member in members}
 

@@ -1,9 +1,12 @@
 """A scenario made concrete: each peer's rows, the probes, and a test set that no peer ever sees."""
 
 import hashlib
+import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+
+import torch
 
 from fairmesh.errors import FairmeshError
 from fairmesh.lab import cheats
@@ -21,7 +24,7 @@ from fairmesh.task import Outline, Task
 
 _TEST_SHARE = 0.25
 _PROBE_SHARE = 0.2  # of what is left after the test set, up to the task's count
-_LIVE_ROWS = 500  # of the probes, on which every member scores itself after every round
+_LIVE_ROWS = 500  # of the test set, on which a member with no file of its own is scored after every round
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,15 @@ class Experiment:
         return assembly.finish_task(self.outline, founders, self.learner, self.probes)
 
     def terms(self, task: Task) -> Terms:
-        return assembly.terms_of(task, self.learner, build_mechanism(task.mechanism), self.probes)
+        return assembly.terms_of(task, self.learner)
 
     def site(self, task: Task, peer: Peer) -> Site:
         return assembly.build_site(task, self.learner, peer.name, peer.samples, peer.holdout, self.probes)
+
+    def own_test(self, peer: Peer) -> Samples | None:
+        """Rows of the peer's own kind, which no decision has touched."""
+        shared = len(self.scenario.data) == 1
+        return like(peer.samples, self.test, self.outline.seed, len(self.test)) if shared else peer.holdout
 
     def digest(self) -> str:
         """Of each peer's rows and behaviour, so that a run is resumed only with what it began with."""
@@ -86,15 +94,14 @@ def prepare(scenario: Scenario, outline: Outline, choices: Choices) -> Experimen
         rest, test = loaded[0].train, loaded[0].test or loaded[0].train
         if not loaded[0].test:
             rest, test = hold_out(rest, int(_TEST_SHARE * len(rest)), derive_seed(seed, "test"))
-        count = min(outline.probes.count, int(_PROBE_SHARE * len(rest)))
-        rest, public = hold_out(rest, count, derive_seed(seed, "probes"))
-        live = hold_out(public, _LIVE_ROWS, derive_seed(seed, "live"))[1] if count > _LIVE_ROWS else public
+        scorer = build_mechanism(outline.mechanism).scorer
+        if scorer.uses_probes and not scenario.probes:
+            count = min(outline.probes.count, int(_PROBE_SHARE * len(rest)))
+            rest, public = hold_out(rest, count, derive_seed(seed, "probes"))
+            probes = PublicProbes(public.inputs, public.targets if scorer.uses_labels else None)
         shards = split(rest, scenario.peers, scenario.split, scenario.samples, seed)
-        parts = [(shard, live) for shard in shards]
-        probes = PublicProbes(public.inputs, public.targets)
-    if scenario.probes == PRIVATE_PROBES:
-        probes = None
-    elif scenario.probes:
+        parts = [(shard, like(shard, test, seed, _LIVE_ROWS)) for shard in shards]
+    if scenario.probes and scenario.probes != PRIVATE_PROBES:
         probes, remarks = assembly.read_public_probes(scenario.probes, learner, outline.data)
         notes += remarks
 
@@ -110,3 +117,17 @@ def prepare(scenario: Scenario, outline: Outline, choices: Choices) -> Experimen
             peers[index], cheat=kind, samples=cheats.rows_of(kind, own, schema, seed + index)
         )
     return Experiment(scenario, outline, learner, tuple(peers), probes, test, notes)
+
+
+def like(own: Samples, test: Samples, seed: int, most: int) -> Samples:
+    """As many test rows as can have the classes of `own` in the same proportions, up to about `most`."""
+    order = torch.randperm(len(test), generator=torch.Generator().manual_seed(derive_seed(seed, "like")))
+    if test.targets.is_floating_point():
+        return test.take(order[:most])
+    labels, supply = test.targets[order], test.targets.bincount()
+    counts = own.targets.bincount(minlength=len(supply))[: len(supply)] * (supply > 0)
+    if not counts.any():
+        return test.take(order[:most])
+    scale = min(float((supply / counts)[counts > 0].min()), most / int(counts.sum()))
+    rows = [order[labels == label][: math.ceil(scale * count)] for label, count in enumerate(counts.tolist())]
+    return test.take(torch.cat(rows))

@@ -39,7 +39,6 @@ def build_core(
         peer.choices,
         experiment.site(task, peer),
         mechanism,
-        task.probes,
         chain.ledger,
         checkpoint,
         now=chain.now,

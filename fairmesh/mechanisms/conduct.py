@@ -1,6 +1,7 @@
 """Opinions of conduct, from what members did in rounds."""
 
 from collections import Counter
+from typing import Any
 
 from fairmesh.mechanisms.turn import Turn
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion
@@ -11,7 +12,7 @@ _FAULT_WEIGHT = 5.0  # against 1 for a good round
 _PRIOR = 12.0  # so that two crashes in a row are still no case for dismissal
 
 
-def conduct_opinions(turn: Turn) -> dict[int, Opinion]:
+def conduct_opinions(turn: Turn[Any]) -> dict[int, Opinion]:
     """Evidence for and against each member with a fault to its name. Of the others, nothing need be said."""
     good: Counter[int] = Counter()
     bad: Counter[int] = Counter()

@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
-import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.fairness import scorecard
 from fairmesh.mechanisms.interface import Mechanism
+from fairmesh.mechanisms.ranking import magnitude_ranks
 from fairmesh.mechanisms.settings import Sight
 from fairmesh.mechanisms.turn import Answers, Offer, Sum, Turn
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion, Topic, opinion_of
@@ -30,16 +30,6 @@ class FppdlParameters(Settings):
     pretraining: NonNegativeInt = 0
     # A buyer reports a seller whose credibility is under this share of the average.
     report_below: float = Field(default=1 / 3, ge=0, le=1)
-
-
-def magnitude_ranks(update: Tensor, seed: int) -> Tensor:
-    """0 for the largest coordinate. Clipping makes ties common, so they are broken at random."""
-    shuffled = np.random.default_rng(seed).permutation(len(update))
-    # A magnitude's bits sort as it does, so one integer key holds it and its tie-break.
-    keys = update.abs().numpy().view(np.int32).astype(np.int64) << 32 | shuffled
-    ranks = np.empty(len(update), np.int64)
-    ranks[np.argsort(-keys)] = np.arange(len(update))
-    return torch.from_numpy(ranks)
 
 
 def agreements(sheet: Answers, me: int) -> np.ndarray:

@@ -1,60 +1,72 @@
-"""The hooks through which the protocol core runs a mechanism. None of them does I/O."""
+"""What a mechanism is made of. The protocol core calls these pieces, and none of them does I/O."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
 from torch import Tensor
 
 from fairmesh.learning.learner import Weights
-from fairmesh.learning.probes.answers import answer
 from fairmesh.mechanisms.conduct import conduct_opinions
-from fairmesh.mechanisms.scoring import score
 from fairmesh.mechanisms.settings import Sight
-from fairmesh.mechanisms.turn import Answers, Offer, Site, Sum, Turn
+from fairmesh.mechanisms.turn import Memory, Offer, Site, Sum, Turn
 from fairmesh.protocol.ledger.opinions import Opinion
 from fairmesh.protocol.ledger.state import Ledger, Market, Round
 from fairmesh.settings import Settings
 
+Parameters = TypeVar("Parameters", bound=Settings)
 
-class Mechanism(ABC):
-    Parameters: ClassVar[type[Settings]] = Settings
 
-    sees = Sight.SHARED_SUM
-    market = Market.BANDS
-    threshold = 100  # a lower reputation expels
-    benchmark_every = 0  # settled rounds between benchmarks; 0 for admissions only
-    allowance = 0  # credits escrowed for each round's wages, in the open market
+@dataclass(frozen=True)
+class Pricing:
+    """What the contract enforces. It goes into the contract's terms."""
 
-    def __init__(self, parameters: Settings) -> None:
-        self.parameters = parameters
+    market: Market
+    prices: tuple[int, ...] = ()
+    threshold: int = 0  # a lower reputation expels
+    benchmark_every: int = 0  # settled rounds between benchmarks; 0 for admissions only
+    budget: int = 0  # credits escrowed for each round's wages, in the open market
 
-    def check(self, site: Site) -> None:  # noqa: B027 - most mechanisms suit any site
-        """Refuse a site that this mechanism can't work with, before any work is done."""
 
-    def train_alone(self, site: Site) -> Weights:
-        return site.learner.train_alone(site.samples, rounds=site.rounds, seed=site.seed_for("alone"))
+class Scorer(ABC):
+    """Scores members in a benchmark. Each commits to an answer, reveals it, and judges everyone's."""
 
-    def answer(self, turn: Turn, probes: Tensor) -> np.ndarray:
-        """Label a benchmark's probes."""
-        return answer(turn.site.learner, turn.standalone, turn.site.samples, probes)
+    uses_probes = False  # a public sample if the task has one, else each member's private probes
+    uses_labels = False  # of the public sample
 
-    def judge(self, turn: Turn, sheet: Answers) -> dict[int, Opinion]:
-        """Opinions of quality, from everyone's answers."""
-        scores = score(sheet.answers, sheet.classes, truth=sheet.truth, publishers=sheet.publishers)
-        return {m: Opinion(s.belief, s.disbelief) for m, s in zip(sheet.members, scores, strict=True)}
+    def claim(self, site: Site) -> int:
+        """What the member signs that its rows are worth: at least 1, and at most their number."""
+        return len(site.samples)
 
-    def judge_conduct(self, turn: Turn) -> dict[int, Opinion]:
-        """Opinions of conduct, asked for before each offer and posted when they change."""
-        return conduct_opinions(turn)
+    @abstractmethod
+    def answer_size(self, site: Site, ledger: Ledger) -> int:
+        """Of every member's answer, in bytes."""
 
-    def train(self, turn: Turn) -> Weights:
+    @abstractmethod
+    def answer(self, turn: Turn[Any], published: Sequence[bytes | None]) -> bytes:
+        """`published` holds the private probes of each of `ledger.probes`, where there are any."""
+
+    @abstractmethod
+    def judge(self, turn: Turn[Any], answers: Mapping[int, bytes | None]) -> dict[int, Opinion]:
+        """Opinions of quality. A member whose answer is None must get no belief and no disbelief."""
+
+
+class Trainer(Generic[Memory]):
+    """A round's local training."""
+
+    def train(self, turn: Turn[Memory]) -> Weights:
+        """The member's update is the result less `turn.model`."""
         site = turn.site
         seed = site.seed_for("round", turn.ledger.round)
         return site.learner.train(turn.model, site.samples, progress=turn.progress, seed=seed)
 
+
+class Aggregator(ABC, Generic[Memory]):
+    """Plans a round's sums, fills them and applies them."""
+
     @abstractmethod
-    def offer(self, turn: Turn, trained: Weights) -> Offer: ...
+    def offer(self, turn: Turn[Memory], trained: Weights) -> Offer: ...
 
     @abstractmethod
     def plan(self, ledger: Ledger, round_: Round) -> tuple[Sum, ...]:
@@ -65,16 +77,60 @@ class Mechanism(ABC):
         """
 
     @abstractmethod
-    def contribute(self, turn: Turn, round_: Round, trained: Weights, index: int, sum_: Sum) -> Tensor:
+    def contribute(
+        self, turn: Turn[Memory], round_: Round, trained: Weights, index: int, sum_: Sum
+    ) -> Tensor:
         """This member's values for one sum, before weighting. Asked again, it must give the same bits."""
 
     @abstractmethod
-    def reward(self, turn: Turn, round_: Round, trained: Weights, opened: dict[int, Tensor]) -> Weights:
-        """The model to train next, given the sums that this member bought, by their place in the plan.
+    def apply(
+        self, turn: Turn[Memory], round_: Round, trained: Weights, opened: dict[int, Tensor]
+    ) -> Weights:
+        """The next `turn.model`, given the sums that this member bought, by their place in the plan.
 
         It may overwrite them.
         """
 
-    def personalise(self, turn: Turn) -> Weights:
-        """The model to score and export."""
+
+class Finish(NamedTuple):
+    general: Weights  # the federation's model, as the member bought it
+    fitted: Weights  # the one to use
+    choice: str = "general"  # what `fitted` is
+
+
+class Finisher(Generic[Memory]):
+    """Turns what a member holds into the models that it takes home."""
+
+    validates = False  # whether members set rows aside for `finish` to choose by
+
+    def general(self, turn: Turn[Memory]) -> Weights:
+        """The federation's model as it stands, after each round."""
         return turn.site.learner.calibrate(turn.model, turn.site.samples)
+
+    def finish(self, turn: Turn[Memory], general: Weights) -> Finish:
+        """Once the member's last round is over, given the latest result of `general`."""
+        return Finish(general, general)
+
+
+@dataclass(frozen=True)
+class Mechanism(Generic[Memory]):
+    memory: type[Memory]  # a dataclass of the fields that memory.py can store, each with a default
+    pricing: Pricing
+    scorer: Scorer
+    trainer: Trainer[Memory]
+    aggregator: Aggregator[Memory]
+    finisher: Finisher[Memory]
+    # Asked before each offer. The opinions are posted when they change.
+    conduct: Callable[[Turn[Memory]], dict[int, Opinion]] = conduct_opinions
+    # Refuses a site that the mechanism can't work with, before any work is done.
+    check: Callable[[Site], None] = lambda site: None
+    sees: Sight = Sight.SHARED_SUM
+
+
+@dataclass(frozen=True)
+class Design(Generic[Parameters]):
+    """What a mechanism's name stands for."""
+
+    summary: str
+    parameters: type[Parameters]
+    build: Callable[[Parameters], Mechanism[Any]]

@@ -7,9 +7,11 @@ from pydantic import Field
 
 from fairmesh.settings import Settings
 
+DEFAULT_MECHANISM = "match"
+
 
 class MechanismSettings(Settings):
-    name: str = "bands"
+    name: str = DEFAULT_MECHANISM
     parameters: dict[str, Any] = Field(default_factory=dict)
 
 

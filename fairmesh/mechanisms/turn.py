@@ -3,17 +3,18 @@
 import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
-import numpy as np
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from fairmesh.crypto.layout import Layout
 from fairmesh.learning.learner import Learner, Weights
+from fairmesh.learning.probes.settings import ProbeSettings
 from fairmesh.learning.samples import Samples
 from fairmesh.protocol.ledger.state import Ledger, Round
 
+Memory = TypeVar("Memory")
 Note = TypeVar("Note", bound=BaseModel)
 
 
@@ -38,8 +39,10 @@ class Site:
     seed: int
     rounds: int
     samples: Samples
+    validation: Samples | None  # chooses among finished models, and is never trained on
     holdout: Samples | None  # only ever shown to the operator: no decision may depend on it
     probes: PublicProbes | None
+    probe_settings: ProbeSettings
 
     @property
     def labelled_probes(self) -> Samples | None:
@@ -51,7 +54,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Turn:
+class Turn(Generic[Memory]):
     """One member's view at one moment."""
 
     site: Site
@@ -59,9 +62,9 @@ class Turn:
     me: int
     standalone: Weights
     model: Weights
-    # The mechanism's own state. What `train`, `judge` and `reward` put here is stored with the model.
-    # Replace an entry; never change a tensor in place.
-    memory: dict[str, Tensor]
+    # The mechanism's own state. Changes to it are stored with the result, but for those made in `contribute`.
+    # Replace a tensor; never change one in place.
+    memory: Memory
     # Settled rounds whose sums this member couldn't open, and the seller at fault where that is known.
     faults: dict[int, int | None]
 
@@ -71,22 +74,14 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Answers:
-    """A benchmark's revealed answers: a row for each of `members`, -1 where there is none."""
-
-    members: list[int]
-    answers: np.ndarray
-    classes: int
-    truth: np.ndarray | None
-    publishers: np.ndarray | None  # of private probes, as rows of `answers`
-
-
-@dataclass(frozen=True)
 class Offer:
     # One for each tensor. The largest, over all members, must bound that tensor's sums.
     peaks: Tensor
     note: dict[str, Any] = field(default_factory=dict)  # goes on the ledger as JSON
     shunned: frozenset[int] = frozenset()  # left out of the round if a majority agrees
+    # In the open market, the credits that each id should earn and pay. A majority must propose the same.
+    wages: tuple[int, ...] = ()
+    charges: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

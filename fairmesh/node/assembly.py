@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from fairmesh.crypto.layout import Layout
 from fairmesh.errors import FairmeshError
 from fairmesh.learning.learner import Learner
+from fairmesh.learning.lots import set_aside
 from fairmesh.learning.probes.settings import PRIVATE_COUNT
 from fairmesh.learning.recipe import Recipe, builtin_recipe, draft, load_recipe, read_inputs
 from fairmesh.learning.samples import Samples
 from fairmesh.learning.schema import DataSettings, Schema
 from fairmesh.learning.settings import ModelSettings, PrivateTraining, default_model, default_training
-from fairmesh.learning.splits import hold_out
-from fairmesh.mechanisms.catalog import build_mechanism
-from fairmesh.mechanisms.interface import Mechanism
+from fairmesh.mechanisms.catalog import build_mechanism, parameters_of
 from fairmesh.mechanisms.turn import PublicProbes, Site, derive_seed
 from fairmesh.protocol.core.choices import Choices
 from fairmesh.protocol.ledger.state import Terms
 from fairmesh.task import Outline, Task, complete
 
 HOLDOUT_SHARE = 0.2
+VALIDATION_SHARE = 0.125  # of the rest
 
 
 def recipe_for(model: ModelSettings, choices: Choices) -> Recipe:
@@ -35,7 +35,7 @@ def draft_outline(
     outline: Outline, sources: Sequence[str], choices: Choices
 ) -> tuple[Outline, Schema, list[str]]:
     """Fill in the schema, the model and training settings that suit it, and the mechanism's defaults."""
-    parameters = build_mechanism(outline.mechanism).parameters.model_dump(mode="json", exclude_none=True)
+    parameters = parameters_of(outline.mechanism).model_dump(mode="json", exclude_none=True)
     mechanism = outline.mechanism.model_copy(update={"parameters": parameters})
     recipe, schema, notes = recipe_for(outline.model, choices), outline.data_schema, list[str]()
     if schema is None:
@@ -80,20 +80,21 @@ def finish_task(
     )
 
 
-def terms_of(task: Task, learner: Learner, mechanism: Mechanism, probes: PublicProbes | None) -> Terms:
+def terms_of(task: Task, learner: Learner) -> Terms:
+    pricing = build_mechanism(task.mechanism).pricing
     return Terms(
         task_hash=task.digest,
         founders=task.founders,
         rounds=task.rounds,
         tensors=len(learner.sizes),
         parameters=sum(learner.sizes),
-        market=mechanism.market,
-        threshold=mechanism.threshold,
-        benchmark_every=mechanism.benchmark_every,
+        market=pricing.market,
+        threshold=pricing.threshold,
+        benchmark_every=pricing.benchmark_every,
         patience=task.patience,
         muster=task.muster,
-        allowance=mechanism.allowance,
-        labelled=probes is not None and probes.targets is not None,
+        budget=pricing.budget,
+        prices=pricing.prices,
     )
 
 
@@ -114,8 +115,7 @@ def hash_probes(probes: PublicProbes | None) -> str | None:
 
 def split_own(train: Samples, test: Samples | None, name: str, seed: int) -> tuple[Samples, Samples | None]:
     """A member's training rows, and the rows that it scores itself on."""
-    count = int(HOLDOUT_SHARE * len(train))
-    return (train, test) if test or not count else hold_out(train, count, derive_seed(seed, name, "holdout"))
+    return (train, test) if test else set_aside(train, HOLDOUT_SHARE, derive_seed(seed, name, "holdout"))
 
 
 def build_site(
@@ -136,8 +136,12 @@ def build_site(
             if task.probes_hash
             else "the task has no public sample, so leave out --probes"
         )
+    mechanism, validation = build_mechanism(task.mechanism), None
+    if mechanism.finisher.validates:
+        samples, validation = set_aside(samples, VALIDATION_SHARE, derive_seed(task.seed, name, "validation"))
+    layout = Layout(learner.sizes, task.seed)
     site = Site(
-        name, learner, Layout(learner.sizes, task.seed), task.seed, task.rounds, samples, holdout, probes
+        name, learner, layout, task.seed, task.rounds, samples, validation, holdout, probes, task.probes
     )
-    build_mechanism(task.mechanism).check(site)
+    mechanism.check(site)
     return site

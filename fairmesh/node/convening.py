@@ -9,7 +9,6 @@ from fairmesh.chain.rpc import Rpc
 from fairmesh.crypto.identity import Identity
 from fairmesh.errors import FairmeshError
 from fairmesh.learning.recipe import read
-from fairmesh.mechanisms.catalog import build_mechanism
 from fairmesh.node import assembly
 from fairmesh.protocol.core.choices import Choices
 from fairmesh.protocol.ledger.state import MIN_ROSTER, Terms
@@ -47,7 +46,7 @@ def draft_task(
             notes.append("the probes have labels: scores will be sharper, but a member could copy them")
     task = assembly.finish_task(outline, accounts, learner, public)
     assembly.build_site(task, learner, "the convener", loaded.train, None, public)  # as `join` will
-    terms = assembly.terms_of(task, learner, build_mechanism(task.mechanism), public)
+    terms = assembly.terms_of(task, learner)
     return DraftedTask(task, terms, notes)
 
 

@@ -42,7 +42,6 @@ class Runner:
         self.problems: dict[str, str] = {}  # what is wrong right now with the chain, or with a peer
         self.bytes_sent = 0
         self._store = store
-        core.state.shed = store.release_pages
         self._announce = announce
         self._fetcher = Fetcher(
             identity, client.ledger, plain_allowed=core.state.profile.url.startswith("http:")
@@ -57,7 +56,7 @@ class Runner:
     async def run(self) -> None:
         """Until cancelled, or until something goes wrong that trying again can't mend."""
         try:
-            self.core.state.now = time.monotonic()
+            self.handle(messages.Tick(time.monotonic()))
             self._spawn(self._tick())
             self._spawn(self._follow())
             await self._failure
@@ -104,9 +103,6 @@ class Runner:
             case messages.Save(checkpoint):
                 self._store.save(checkpoint)
                 self.saved = checkpoint
-                exchange = self.core.state.exchange
-                if exchange and checkpoint.facts.acked == exchange.round.step.hex():
-                    exchange.forget_masked()  # every owner has added up its slice by now
             case messages.Announce(text):
                 log.warning(text)
                 self._announce(text)

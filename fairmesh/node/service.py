@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from starlette.types import ASGIApp
 
@@ -45,7 +46,7 @@ class NodeSpec:
     identity: Identity
     task: Task
     site: Site
-    mechanism: Mechanism
+    mechanism: Mechanism[Any]
     choices: Choices
     data: DataSettings  # how this member's own files are read
     listener: Listener
@@ -92,14 +93,12 @@ async def running(spec: NodeSpec) -> AsyncIterator[Node]:
         client: LedgerClient = await LedgerClient.open(
             rpc, location.contract, lambda entry: chronicle.record(client.ledger, entry)
         )
-        if client.ledger.terms != terms_of(spec.task, spec.site.learner, spec.mechanism, spec.site.probes):
+        if client.ledger.terms != terms_of(spec.task, spec.site.learner):
             raise FairmeshError(f"the contract {location.contract} pins another task; was the file edited?")
         await client.sync()
         store = Store(spec.home.state, owner_of(client.ledger, identity.address), Pager())
         profile = Profile(identity.address, identity.rsa_public, listener.url, listener.certificate)
-        state = State(
-            profile, spec.choices, spec.site, spec.mechanism, spec.task.probes, client.ledger, store.load()
-        )
+        state = State(profile, spec.choices, spec.site, spec.mechanism, client.ledger, store.load())
         write_task(spec.home.task, spec.task)
         runner = Runner(spec.core(state), identity, client, store, spec.announce)
         # The operator's routes never leave loopback.

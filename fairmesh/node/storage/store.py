@@ -34,7 +34,7 @@ LARGE_BYTES = 1 << 18
 _LARGE = "mechanism/"
 _READERS: dict[str, Callable[[bytes], Any]] = {
     **{field.name: bytes for field in fields(Checkpoint) if field.name != "facts"},
-    **dict.fromkeys(("standalone", "model", "personal", "trained"), Weights.from_bytes),
+    **dict.fromkeys(("standalone", "model", "general", "fitted", "trained"), Weights.from_bytes),
     "mechanism": safetensors.torch.load,
     _LARGE: lambda content: safetensors.torch.load(content)["values"],
 }

@@ -3,17 +3,11 @@
 import os
 from collections.abc import Callable
 
-import numpy as np
-import torch
-from torch import Tensor
-
 from fairmesh.crypto.hashing import tagged_hash
-from fairmesh.errors import FairmeshError
-from fairmesh.learning.probes.bins import answer_classes, truth_of
 from fairmesh.learning.probes.generator import draw_probes, fit_generator
 from fairmesh.learning.probes.settings import DEFAULT_DELTA
-from fairmesh.learning.probes.wire import probe_bytes, read_probes
-from fairmesh.mechanisms.turn import Answers, PublicProbes, Turn, derive_seed
+from fairmesh.learning.probes.wire import probe_bytes
+from fairmesh.mechanisms.probing import quota
 from fairmesh.protocol.core.checkpoint import bound_to
 from fairmesh.protocol.core.messages import Payload, Topic
 from fairmesh.protocol.core.state import State
@@ -26,7 +20,6 @@ from fairmesh.protocol.ledger.twin.benchmark import medians
 
 _SALT = 32
 _FORGIVEN = 2  # attempts at a benchmark in which silence is put down to bad luck
-_ANSWER = np.dtype("<i2")
 
 
 def decide(state: State) -> None:
@@ -83,21 +76,21 @@ def _publish(state: State) -> None:
         state.remember(generator=fitted)
         state.note(probe_epsilon=epsilon)
 
-    if site.probes:
+    if not _has_private_probes(state):
         state.submit(calls.PublishProbes(step, bytes(32)))
     elif not generator:
         state.compute(
             "fitting private probes",
             lambda: fit_generator(
-                schema, site.samples, state.probe_settings, epsilon=epsilon, delta=DEFAULT_DELTA
+                schema, site.samples, site.probe_settings, epsilon=epsilon, delta=DEFAULT_DELTA
             ),
             keep_generator,
         )
     elif (probes := _own(state, topic)) is None:
-        quota = _quota(state)
+        count = quota(site, ledger)
         state.compute(
             "drawing probes",
-            lambda: draw_probes(schema, generator, quota),
+            lambda: draw_probes(schema, generator, count),
             lambda drawn: state.remember(probes=step + drawn),
         )
     else:
@@ -105,65 +98,44 @@ def _publish(state: State) -> None:
 
 
 def _commit(state: State) -> None:
-    ledger, schema, quota = state.ledger, state.site.learner.schema, _quota(state)
+    ledger, site = state.ledger, state.site
     topic = Topic("answers", ledger.probing_step, state.me)
     if (answers := _own(state, topic)) is not None:
         state.submit(calls.Commit(ledger.step, _commitment(ledger, topic, answers)))
         return
-    wanted = [] if state.site.probes else [Topic("probes", topic.step, member) for member in ledger.probes]
+    wanted = [Topic("probes", topic.step, member) for member in ledger.probes if _has_private_probes(state)]
 
     def may_lack(owners: list[int]) -> bool:
         """Scoring forgives a third of the publishers. Better to miss a benchmark than be marked down."""
         return len(owners) <= len(wanted) // 3 or ledger.attempt > _FORGIVEN
 
-    published = _gather(state, wanted, probe_bytes(schema, quota), may_lack) if wanted else []
-    if published is None:
+    size = probe_bytes(site.learner.schema, quota(site, ledger)) if wanted else 0
+    if (published := _gather(state, wanted, size, may_lack)) is None:
         return
-
-    def label(turn: Turn) -> bytes:
-        if public := _public_probes(state, turn.ledger.epoch):
-            return state.mechanism.answer(turn, public.inputs).astype(_ANSWER).tobytes()
-        usable: dict[int, Tensor] = {}
-        for place, payload in enumerate(published):
-            try:
-                usable[place] = read_probes(schema, payload or b"", quota).inputs
-            except FairmeshError:
-                continue  # missing or malformed, so left unanswered
-        labels = np.full((len(published), quota), -1, _ANSWER)
-        if usable:
-            labels[list(usable)] = state.mechanism.answer(turn, torch.cat([*usable.values()])).reshape(
-                -1, quota
-            )
-        return labels.tobytes()
-
     state.consult(
-        "labelling probes", label, lambda made: state.remember(answers=topic.step + os.urandom(_SALT) + made)
+        "answering the benchmark",
+        lambda turn: state.mechanism.scorer.answer(turn, published),
+        lambda answer: state.remember(answers=topic.step + os.urandom(_SALT) + answer),
     )
 
 
 def _opine(state: State) -> None:
-    ledger, schema, quota, sample = state.ledger, state.site.learner.schema, _quota(state), state.site.probes
-    step, members, publishers = ledger.step, sorted(ledger.panel), list(ledger.probes)
-    count = min(len(sample.inputs), state.probe_settings.count) if sample else quota * len(publishers)
-    wanted = [Topic("answers", ledger.probing_step, member) for member in members]
-    size = _SALT + count * _ANSWER.itemsize
+    ledger, scorer, step = state.ledger, state.mechanism.scorer, state.ledger.step
+    wanted = [Topic("answers", ledger.probing_step, member) for member in sorted(ledger.panel)]
+    size = _SALT + scorer.answer_size(state.site, ledger)
     revealed = _gather(state, wanted, size, lambda owners: all(_may_pass_over(ledger, m) for m in owners))
     if revealed is None or not _is_heard(state):
         return
+    answers = {topic.owner: salted and salted[_SALT:] for topic, salted in zip(wanted, revealed, strict=True)}
+    state.consult(
+        "scoring answers",
+        lambda turn: row_of(turn.ledger, scorer.judge(turn, answers)),
+        lambda row: state.plan_calls(step, calls.Opine(step, row)),
+    )
 
-    def judge(turn: Turn) -> bytes:
-        classes, public = answer_classes(schema), _public_probes(state, turn.ledger.epoch)
-        answers = np.full((len(members), count), -1, np.int16)
-        for row, payload in zip(answers, revealed, strict=True):
-            if payload:
-                row[:] = np.frombuffer(payload, _ANSWER, offset=_SALT)
-        answers[(answers < 0) | (answers >= classes)] = -1
-        truth = truth_of(schema, public.targets) if public and public.targets is not None else None
-        rows = [members.index(member) if member in members else -1 for member in publishers]
-        sheet = Answers(members, answers, classes, truth, None if public else np.repeat(rows, quota))
-        return row_of(turn.ledger, state.mechanism.judge(turn, sheet))
 
-    state.consult("scoring answers", judge, lambda row: state.plan_calls(step, calls.Opine(step, row)))
+def _has_private_probes(state: State) -> bool:
+    return state.mechanism.scorer.uses_probes and state.site.probes is None
 
 
 def _is_heard(state: State) -> bool:
@@ -213,18 +185,3 @@ def _own(state: State, topic: Topic) -> bytes | None:
 def _commitment(ledger: Ledger, topic: Topic, content: bytes) -> bytes:
     """The step covers the task and the epoch. Naming the owner keeps others from copying it."""
     return tagged_hash(topic.kind, topic.step, ledger.members[topic.owner].address.encode(), content)
-
-
-def _quota(state: State) -> int:
-    return max(1, state.probe_settings.count // len(state.ledger.terms.founders))
-
-
-def _public_probes(state: State, epoch: int) -> PublicProbes | None:
-    """This epoch's part of the public sample. Rows come round again only when all have been used."""
-    sample = state.site.probes
-    if sample is None:
-        return None
-    rows, count = len(sample.inputs), min(len(sample.inputs), state.probe_settings.count)
-    order = np.argsort([derive_seed(state.site.seed, "probe", row) for row in range(rows)], kind="stable")
-    chosen = torch.from_numpy(np.roll(order, -count * epoch)[:count])
-    return PublicProbes(sample.inputs[chosen], None if sample.targets is None else sample.targets[chosen])

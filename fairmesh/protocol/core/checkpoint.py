@@ -13,7 +13,8 @@ class Checkpoint:
     facts: Facts = field(default_factory=Facts)
     standalone: Weights | None = None
     model: Weights | None = None  # trained on from round to round; None before the first
-    personal: Weights | None = None  # what the mechanism makes of `model` for export, if that differs
+    general: Weights | None = None  # the federation's model, as the mechanism makes it of `model`
+    fitted: Weights | None = None  # to the member's own rows, once its last round is over
     trained: Weights | None = None  # the update is this less `model`
     mechanism: dict[str, Tensor] = field(default_factory=dict)
     generator: bytes = b""  # of private probes; fitting it spends privacy, so it is fitted once
@@ -26,7 +27,7 @@ class Checkpoint:
     @property
     def best(self) -> Weights | None:
         """The model that the member goes home with."""
-        return self.personal or self.model or self.standalone
+        return self.fitted or self.general or self.standalone
 
 
 def bound_to(step: bytes, stored: bytes) -> bytes | None:

@@ -21,6 +21,8 @@ class Record(Settings):
 class Facts(Settings):
     records: tuple[Record, ...] = ()
     standalone_scores: dict[str, float] = Field(default_factory=dict)
+    fitted_scores: dict[str, float] = Field(default_factory=dict)
+    choice: str = ""  # what the fitted model is, once there is one
     offered: int = 0  # the round to which the present update was offered
     masked: str = ""  # a hash of the only values that may be masked under the present secrets
     acked: str = ""  # the step of the roster whose sums are held
@@ -33,6 +35,8 @@ class Facts(Settings):
 
     @property
     def latest_scores(self) -> dict[str, float]:
+        if self.choice:
+            return self.fitted_scores
         return next(
             (record.scores for record in reversed(self.records) if not record.fault), self.standalone_scores
         )

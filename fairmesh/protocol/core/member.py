@@ -5,8 +5,7 @@ So a restart needs no special path, and a failed action or a late or repeated ev
 """
 
 from fairmesh.errors import FairmeshError
-from fairmesh.learning.learner import Weights
-from fairmesh.protocol.core import benchmarking, offering, settling, trading
+from fairmesh.protocol.core import benchmarking, finishing, offering, settling, trading
 from fairmesh.protocol.core.messages import (
     Action,
     Computed,
@@ -27,8 +26,8 @@ from fairmesh.protocol.ledger.twin import phases
 
 _TRADED = ("slice", "summed")
 _FAREWELLS = {
-    Status.EXPELLED: "expelled: its answers in the benchmark could not be told from guesses, as happens with "
-    "one class only. It keeps the model it has, and a majority can admit it again at the lowest share",
+    Status.EXPELLED: "expelled: the benchmark could not tell its rows from made-up ones. It keeps the model it "
+    "has, and a majority can admit it again at the lowest share",
     Status.DISMISSED: "dismissed by a majority for its conduct in rounds. It keeps the model it has",
     Status.LEFT: "left the consortium. It keeps the model it has",
 }
@@ -41,6 +40,7 @@ class Core:
     def step(self, *events: Event) -> list[Action]:
         state = self.state
         before = state.checkpoint
+        state.now = max((event.now for event in events if isinstance(event, Tick)), default=state.now)
         self._track_phase()
         for event in events:
             self._take(event)
@@ -56,9 +56,14 @@ class Core:
     @property
     def done(self) -> bool:
         """Whether the member's model is final, barring a reinstatement."""
+        checkpoint = self.state.checkpoint
+        fitted = checkpoint.general is None or checkpoint.fitted is not None
+        return (
+            checkpoint.standalone is not None and not checkpoint.facts.offered and fitted and self._is_over()
+        )
+
+    def _is_over(self) -> bool:
         state = self.state
-        if state.checkpoint.standalone is None or state.checkpoint.facts.offered:
-            return False
         removed = state.profile.address in state.ledger.ids and state.entry.status in _FAREWELLS
         return removed or state.ledger.phase == Phase.FINISHED
 
@@ -73,8 +78,7 @@ class Core:
     def _take(self, event: Event) -> None:
         state = self.state
         match event:
-            case Tick(now):
-                state.now = now
+            case Tick():
                 state.resting.clear()
             case Submitted(action):
                 state.busy.discard(type(action.call))
@@ -97,7 +101,7 @@ class Core:
     def _decide(self) -> None:
         state, ledger = self.state, self.state.ledger
         if state.checkpoint.standalone is None:
-            self._train_alone()
+            finishing.train_alone(state)
         if state.profile.address not in ledger.ids:
             state.announce(f"waiting for a majority of the members to admit {state.profile.address}")
         elif state.entry.status == Status.INVITED:
@@ -105,23 +109,10 @@ class Core:
         elif settling.settle_up(state):
             if state.entry.status in _FAREWELLS:
                 state.announce(_FAREWELLS[state.entry.status])
-            elif ledger.phase != Phase.FINISHED:
+            if self._is_over():
+                finishing.fit(state)
+            else:
                 self._take_part()
-
-    def _train_alone(self) -> None:
-        state = self.state
-
-        def work() -> tuple[Weights, dict[str, float]]:
-            weights = state.mechanism.train_alone(state.site)
-            return weights, settling.own_scores(state.site, weights)
-
-        def keep(result: tuple[Weights, dict[str, float]]) -> None:
-            state.remember(standalone=result[0])
-            state.note(
-                standalone_scores=result[1], trainings=state.checkpoint.facts.trainings + state.site.rounds
-            )
-
-        state.compute("training alone", work, keep)
 
     def _register(self) -> None:
         state, profile, name = self.state, self.state.profile, self.state.site.name
@@ -130,8 +121,10 @@ class Core:
         # A newcomer trains first, so that the rounds don't wait for it.
         if state.checkpoint.standalone is not None or state.ledger.phase == Phase.GATHERING:
             url, certificate, sharing = self._details()
-            rows = len(state.site.samples)
-            state.submit(calls.Register(name.encode(), profile.rsa_key, url, certificate, rows, sharing))
+            rows, claim = len(state.site.samples), state.mechanism.scorer.claim(state.site)
+            state.submit(
+                calls.Register(name.encode(), profile.rsa_key, url, certificate, rows, claim, sharing)
+            )
 
     def _details(self) -> tuple[bytes, bytes, int]:
         profile = self.state.profile

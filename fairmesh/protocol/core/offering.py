@@ -2,6 +2,7 @@
 
 import json
 from itertools import takewhile
+from typing import Any
 
 from fairmesh.crypto.errors import NotFinite
 from fairmesh.crypto.fixed_point import declare
@@ -63,7 +64,7 @@ def _train(state: State) -> None:
         if state.checkpoint.facts.closed == closed:  # else it has just repeated a round that it had forgotten
             state.remember(trained=trained)
 
-    state.consult("training", state.mechanism.train, keep)
+    state.consult("training", state.mechanism.trainer.train, keep)
 
 
 def _prepare(state: State, trained: Weights) -> None:
@@ -74,15 +75,16 @@ def _prepare(state: State, trained: Weights) -> None:
     if secrets.public_key in state.ledger.used_keys:  # another member copied it on its way to the chain
         secrets = Secrets.generate()
 
-    def work(turn: Turn) -> tuple[list[calls.Call], str | None]:
-        offer, fault = state.mechanism.offer(turn, trained), None
+    def work(turn: Turn[Any]) -> tuple[list[calls.Call], str | None]:
+        offer, fault = state.mechanism.aggregator.offer(turn, trained), None
         try:
             levels = declare(offer.peaks)
         except NotFinite as error:
             levels, fault = b"", f"its update to {turn.site.learner.tensors[error.tensor].name} is not finite"
         note = json.dumps(offer.note, separators=(",", ":")).encode()
-        ready = calls.Ready(step, secrets.public_key, levels, to_bitmap(offer.shunned | suspected), note)
-        return [*_report(turn, state.mechanism.judge_conduct(turn)), ready], fault
+        shunned = to_bitmap(offer.shunned | suspected)
+        ready = calls.Ready(step, secrets.public_key, levels, shunned, note, offer.wages, offer.charges)
+        return [*_report(turn, state.mechanism.conduct(turn)), ready], fault
 
     def keep(result: tuple[list[calls.Call], str | None]) -> None:
         planned, fault = result
@@ -97,7 +99,7 @@ def _prepare(state: State, trained: Weights) -> None:
     state.consult("preparing the offer", work, keep)
 
 
-def _report(turn: Turn, opinions: dict[int, Opinion]) -> list[calls.Call]:
+def _report(turn: Turn[Any], opinions: dict[int, Opinion]) -> list[calls.Call]:
     ledger = turn.ledger
     posted = ledger.members[turn.me].opinions[Topic.CONDUCT]
     changed = any(

@@ -1,6 +1,7 @@
 """The end of a round: open what was bought, or discard the update."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import Tensor
 
@@ -8,10 +9,11 @@ from fairmesh.crypto.errors import BadRelease, BrokenSum
 from fairmesh.crypto.masks import Secrets, release_size, unmask
 from fairmesh.learning.learner import Weights
 from fairmesh.learning.network import pick_device
-from fairmesh.mechanisms.turn import Site, Turn
+from fairmesh.mechanisms.turn import Turn
 from fairmesh.protocol.core import trading
 from fairmesh.protocol.core.exchange import Exchange
 from fairmesh.protocol.core.facts import Record
+from fairmesh.protocol.core.finishing import own_scores
 from fairmesh.protocol.core.state import State
 from fairmesh.protocol.ledger.state import Exclusion, Ledger, Outcome, Phase, Round
 
@@ -55,10 +57,6 @@ def settle_up(state: State) -> bool:
     return True
 
 
-def own_scores(site: Site, weights: Weights) -> dict[str, float]:
-    return site.learner.evaluate(weights, site.holdout) if site.holdout else {}
-
-
 def _contradicted(state: State) -> bool:
     """A chain that shows an older or another history could coax a second release out of one update."""
     ledger, facts = state.ledger, state.checkpoint.facts
@@ -100,7 +98,7 @@ def _absorb(state: State, ended: Round, secrets: Secrets, trained: Weights) -> N
     exchange = state.exchange = trading.exchange_for(state, ended)
     purchase, trade = state.checkpoint.purchase, ended.trades[state.me]
 
-    def work(turn: Turn) -> tuple[Weights | None, Weights | None, Record]:
+    def work(turn: Turn[Any]) -> tuple[Weights | None, Weights | None, Record]:
         record = Record(
             round=ended.number,
             step=ended.step.hex(),
@@ -113,17 +111,17 @@ def _absorb(state: State, ended: Round, secrets: Secrets, trained: Weights) -> N
             opened = _open(turn, exchange, secrets, purchase, state.choices.device)
         except _Unopened as error:
             return None, None, record.model_copy(update={"fault": error.cause, "culprit": error.culprit})
-        model = state.mechanism.reward(turn, ended, trained, opened)
-        state.shed()
-        personal = state.mechanism.personalise(replace(turn, model=model))
-        return model, personal, record.model_copy(update={"scores": own_scores(turn.site, personal)})
+        model = state.mechanism.aggregator.apply(turn, ended, trained, opened)
+        general = state.mechanism.finisher.general(replace(turn, model=model))
+        return model, general, record.model_copy(update={"scores": own_scores(turn.site, general)})
 
     def keep(result: tuple[Weights | None, Weights | None, Record]) -> None:
-        model, personal, record = result
+        model, general, record = result
         if record.fault:
             state.announce(f"round {ended.number} was not applied: {record.fault}")
         else:
-            state.remember(model=model, personal=None if personal is model else personal)
+            state.remember(model=model, general=general, fitted=None)
+            state.note(choice="")
         state.note(records=(*state.checkpoint.facts.records, record))
         _discard(state, ended.number)
 
@@ -131,7 +129,7 @@ def _absorb(state: State, ended: Round, secrets: Secrets, trained: Weights) -> N
 
 
 def _open(
-    turn: Turn, exchange: Exchange, secrets: Secrets, purchase: bytes, device: str
+    turn: Turn[Any], exchange: Exchange, secrets: Secrets, purchase: bytes, device: str
 ) -> dict[int, Tensor]:
     opened = {}
     for index, summed in exchange.split_purchase(purchase):

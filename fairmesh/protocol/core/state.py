@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from fairmesh.crypto.masks import Secrets
-from fairmesh.learning.probes.settings import ProbeSettings
+from fairmesh.mechanisms import memory
 from fairmesh.mechanisms.interface import Mechanism
 from fairmesh.mechanisms.turn import Site, Turn
 from fairmesh.protocol.core.checkpoint import Checkpoint
@@ -33,12 +33,9 @@ class State:
     profile: Profile
     choices: Choices
     site: Site
-    mechanism: Mechanism
-    probe_settings: ProbeSettings
+    mechanism: Mechanism[Any]
     ledger: Ledger  # kept up to date from outside
     checkpoint: Checkpoint
-    # Says, from any thread, that the stored tensors read so far are no longer needed in memory.
-    shed: Callable[[], None] = lambda: None
 
     # Everything below is lost in a crash, and rebuilt by doing the work again.
     now: float = 0.0
@@ -70,16 +67,14 @@ class State:
         """Seconds since this node saw the present phase, or its deadline, begin."""
         return self.now - self.since
 
-    def turn(self) -> Turn:
+    def turn(self) -> Turn[Any]:
         checkpoint = self.checkpoint
         if checkpoint.standalone is None:
             raise LookupError("the standalone model is not trained yet")
         faults = {record.round: record.culprit for record in checkpoint.facts.records if record.fault}
         model = checkpoint.model or self.site.learner.initial
-        ledger = self.ledger.snapshot()
-        return Turn(
-            self.site, ledger, self.me, checkpoint.standalone, model, dict(checkpoint.mechanism), faults
-        )
+        kept = memory.restore(self.mechanism.memory, checkpoint.mechanism)
+        return Turn(self.site, self.ledger.snapshot(), self.me, checkpoint.standalone, model, kept, faults)
 
     def remember(self, **changes: Any) -> None:
         self.checkpoint = replace(self.checkpoint, **changes)
@@ -104,16 +99,16 @@ class State:
             self.computing = Compute(name, work, then)
             self.actions.append(self.computing)
 
-    def consult(self, name: str, work: Callable[[Turn], Result], then: Callable[[Result], None]) -> None:
+    def consult(self, name: str, work: Callable[[Turn[Any]], Result], then: Callable[[Result], None]) -> None:
         """Compute with the mechanism, and keep what it puts in its memory along with the result."""
         if self.computing:
             return
         turn = self.turn()
 
         def finish(result: Result) -> None:
-            stored = self.checkpoint.mechanism
-            if stored.keys() != turn.memory.keys() or any(turn.memory[k] is not stored[k] for k in stored):
-                self.remember(mechanism=turn.memory)
+            flat = memory.flatten(turn.memory)
+            if not memory.is_unchanged(self.checkpoint.mechanism, flat):
+                self.remember(mechanism=flat)
             then(result)
 
         self.compute(name, lambda: work(turn), finish)

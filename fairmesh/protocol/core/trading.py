@@ -26,6 +26,7 @@ def decide(state: State, sealed: Round) -> None:
     if company(state, exchange) < state.choices.min_roster:
         return
     if ledger.phase == Phase.RELEASING:
+        exchange.forget_masked()  # until now, a member that restarted might have needed its slice again
         _release(state, exchange, secrets)
         return
     if exchange.masked is None:
@@ -83,7 +84,9 @@ def secrets_for(state: State, round_: Round) -> Secrets | None:
 def exchange_for(state: State, round_: Round) -> Exchange:
     if state.exchange and state.exchange.round.step == round_.step:
         return state.exchange
-    return Exchange(round_, state.mechanism.plan(state.ledger, round_), state.site.layout, state.me)
+    return Exchange(
+        round_, state.mechanism.aggregator.plan(state.ledger, round_), state.site.layout, state.me
+    )
 
 
 def _mask(state: State, exchange: Exchange, secrets: Secrets, trained: Weights) -> None:
@@ -95,7 +98,7 @@ def _mask(state: State, exchange: Exchange, secrets: Secrets, trained: Weights) 
     def orders() -> Iterator[Order]:
         for index in sold:
             sum_ = exchange.sums[index]
-            values = state.mechanism.contribute(turn, exchange.round, trained, index, sum_)
+            values = state.mechanism.aggregator.contribute(turn, exchange.round, trained, index, sum_)
             yield Order(exchange.spec(index), secrets, values, sum_.sellers[me])
 
     def keep(results: list[Masked]) -> None:

@@ -18,6 +18,7 @@ Flag = Annotated[bool, "bool"]
 Uint16 = Annotated[int, "uint16"]
 Uint32 = Annotated[int, "uint32"]
 Uint256 = Annotated[int, "uint256"]
+Amounts = Annotated[tuple[int, ...], "uint32[]"]
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Register(Call):
     url: Bytes
     certificate: Bytes32  # SHA-256 of the TLS certificate; zero on loopback
     samples: Uint32
+    claim: Uint32  # at most `samples`
     sharing: Uint16  # basis points
 
 
@@ -113,6 +115,8 @@ class Ready(PhaseCall):
     levels: Bytes  # one magnitude for each tensor; empty to sit the round out
     shunned: Uint256  # bitmap of members that the caller wants left out
     note: Bytes  # public, and meaningful to nodes only
+    wages: Amounts = ()  # proposed for each id, in the open market
+    charges: Amounts = ()
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,9 @@ MAX_MEMBERS = 256  # sets of members are one-word bitmaps in the contract
 
 class Market(IntEnum):
     BANDS = 0  # credits buy a prefix of one shared sum
-    OPEN = 1  # the model has no price; there may be wages
+    OPEN = 1  # the ledger sets no price: it pays and charges what a majority proposes
     PAIRWISE = 2  # each buyer pays each seller by the coordinate
+    MATCH = 3  # each tier buys a whole model, and pays by the row
 
 
 class Status(IntEnum):
@@ -75,8 +76,8 @@ class Terms:
     benchmark_every: int  # settled rounds between benchmarks; 0 for admissions only
     patience: int  # seconds
     muster: int  # seconds for which a quorum of founders waits for the rest
-    allowance: int = 0  # credits escrowed for each round's wages; in the open market only
-    labelled: bool = True  # whether the probes have labels; the bands market is more lenient without
+    budget: int = 0  # credits escrowed for each round's wages; in the open market only
+    prices: tuple[int, ...] = ()  # the market's own figures, as prices.py lays them out
 
 
 @dataclass
@@ -88,6 +89,7 @@ class Member:
     url: bytes = b""
     certificate: bytes = bytes(32)
     samples: int = 0
+    claim: int = 0  # what it says that its rows are worth, in evenly mixed rows
     sharing: int = 0
     revision: int = 0
     away: bool = False
@@ -97,6 +99,7 @@ class Member:
     earned: int = 0
     spent: int = 0
     attended: int = 0
+    served: bool = False  # whether it has bought anything yet
     reported: int = 0  # the last round in which it posted conduct opinions
     opinions: dict[Topic, tuple[Opinion, ...]] = field(default_factory=lambda: dict.fromkeys(Topic, ()))
 
@@ -118,6 +121,8 @@ class Trade:
     earned: int = 0
     spent: int = 0
     quotas: dict[int, int] = field(default_factory=dict)  # pairwise market: coordinates from each seller
+    tier: int = 0  # match market: 0 is the top
+    rows: int = 0  # match market: the effective rows that it adds to the round
 
 
 @dataclass
@@ -130,6 +135,7 @@ class Round:
     excluded: dict[int, Exclusion]
     reputations: dict[int, int]  # of the trusted set, as the roster was sealed
     trades: dict[int, Trade] = field(default_factory=dict)
+    tier: int = 0  # match market: the tier whose model the round trains
     levels: bytes = b""
     step: bytes = b""  # of its summing phase, which binds the roster and every key
     digests: dict[int, bytes] = field(default_factory=dict)
@@ -163,7 +169,8 @@ class Ledger:
 
     pool: int = 0  # dust and fines, paid out in the next settled round; or the escrowed budget
     supply: int = 0
-    agreed_wages: tuple[bytes, bytes] = (b"", b"")  # the latest that had a majority, after its step
+    agreed: Ready | None = None  # the latest offer whose wages and charges a majority proposed
+    last_admission: int = 0  # how many rounds had settled by then
 
     # The rest is in the contract's logs rather than its storage.
     probes: dict[int, bytes] = field(default_factory=dict)

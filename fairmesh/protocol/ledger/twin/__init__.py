@@ -50,8 +50,8 @@ def convene(terms: Terms, domain: bytes, now: int) -> Ledger:
     founders = terms.founders
     require(MIN_ROSTER <= len(set(founders)) == len(founders) <= MAX_MEMBERS, "BadTerms")
     require(min(terms.rounds, terms.tensors, terms.parameters, terms.patience, terms.muster) > 0, "BadTerms")
-    require(not terms.allowance or terms.market == Market.OPEN, "BadTerms")
-    budget = terms.allowance * terms.rounds
+    require(not terms.budget or terms.market == Market.OPEN, "BadTerms")
+    budget = terms.budget * terms.rounds
     ledger = Ledger(terms, domain, transcript=domain, pool=budget, supply=budget)
     for address in founders:
         membership.invite(ledger, address)

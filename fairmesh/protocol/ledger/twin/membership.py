@@ -28,6 +28,7 @@ def admit(ledger: Ledger, member: int) -> None:
     minted = markets.endowment(ledger, member)
     ledger.members[member].credits = minted
     ledger.supply += minted
+    ledger.last_admission = ledger.settled
     ledger.emit("MemberAdmitted", member, minted)
 
 
@@ -44,14 +45,10 @@ def register(ledger: Ledger, member: int, call: calls.Register) -> None:
     require(entry.status == Status.INVITED, "WrongStatus")
     require(NAME.fullmatch(name) is not None, "BadName")
     require(all(other.name != name for other in ledger.members), "NameTaken")
-    require(call.samples > 0 and 0 < len(call.rsa_key) <= MAX_KEY_BYTES, "BadDetails")
+    require(0 < call.claim <= call.samples and 0 < len(call.rsa_key) <= MAX_KEY_BYTES, "BadDetails")
     _set_details(entry, call)
-    entry.status, entry.name, entry.rsa_key, entry.samples = (
-        Status.CANDIDATE,
-        name,
-        call.rsa_key,
-        call.samples,
-    )
+    entry.status, entry.name, entry.rsa_key = Status.CANDIDATE, name, call.rsa_key
+    entry.samples, entry.claim = call.samples, call.claim
     ledger.emit("MemberRegistered", member, call.samples, call.sharing)
 
 

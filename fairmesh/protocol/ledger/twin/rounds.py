@@ -2,8 +2,8 @@
 
 from fairmesh.protocol.ledger import calls
 from fairmesh.protocol.ledger.opinions import upper_median
-from fairmesh.protocol.ledger.state import Exclusion, Ledger, Outcome, Phase, Round, to_bitmap
-from fairmesh.protocol.ledger.twin import markets, phases, wages
+from fairmesh.protocol.ledger.state import Exclusion, Ledger, Market, Outcome, Phase, Round, to_bitmap
+from fairmesh.protocol.ledger.twin import markets, payments, phases
 from fairmesh.protocol.ledger.twin.phases import require, require_turn
 
 MAX_LEVEL = 65
@@ -17,12 +17,13 @@ def ready(ledger: Ledger, member: int, call: calls.Ready) -> None:
     require(len(call.levels) in (0, ledger.terms.tensors), "BadOffer")
     require(max(call.levels, default=0) <= MAX_LEVEL and len(call.note) <= MAX_NOTE_BYTES, "BadOffer")
     require(call.shunned >> len(ledger.members) == 0, "BadOffer")
+    require(max(len(call.wages), len(call.charges)) <= len(ledger.members), "BadOffer")
     if call.levels:
         require(call.key not in ledger.used_keys, "KeyReused")
         ledger.used_keys.add(call.key)
     ledger.answers[member] = call
     ledger.members[member].away = False
-    wages.propose(ledger, call)
+    payments.propose(ledger, call)
 
 
 def summed(ledger: Ledger, member: int, call: calls.Summed) -> None:
@@ -66,10 +67,12 @@ def close_readying(ledger: Ledger, now: int) -> None:
     if len(roster) < phases.quorum(ledger):
         _end(ledger, Outcome.TOO_FEW, now)
         return
-    sealed.trades = markets.quote(ledger, roster)
+    sealed.tier, sealed.trades = markets.quote(ledger, roster)
     sealed.levels = bytes(map(max, *(offers[member].levels for member in roster)))
     bands = bytes(trade.bands for trade in sealed.trades.values())
     ledger.emit("RosterSealed", ledger.round, to_bitmap(roster), bands)
+    if ledger.terms.market == Market.MATCH:
+        ledger.emit("TiersSet", ledger.round, sealed.tier, bytes(t.tier for t in sealed.trades.values()))
     phases.begin(ledger, Phase.SUMMING, now, roster)
     sealed.step = ledger.step
 
@@ -101,6 +104,7 @@ def close_releasing(ledger: Ledger, now: int) -> None:
         entry.earned += trade.earned
         entry.spent += trade.spent
         entry.attended += 1
+        entry.served |= trade.bands > 0
         ledger.emit("CreditsSettled", member, trade.earned, trade.spent, entry.credits)
     ledger.settled += 1
     _end(ledger, Outcome.SETTLED, now)
