@@ -15,6 +15,8 @@ def draw_lots(samples: Samples, seed: int) -> Tensor:
 
     Copies of a row draw different lots, or a table of few distinct rows would lose whole kinds to a hold-out.
     """
+    if not len(samples):
+        return torch.empty(0, dtype=torch.float64)
     copies: Counter[bytes] = Counter()
     lots = np.empty(len(samples))
     rows = zip(_bytes_by_row(samples.inputs), _bytes_by_row(samples.targets), strict=True)
@@ -29,9 +31,13 @@ def draw_lots(samples: Samples, seed: int) -> Tensor:
 def set_aside(samples: Samples, share: float, seed: int) -> tuple[Samples, Samples | None]:
     """The rest, and the rows whose lots fall below `share`; None if that is none of them, or all."""
     lots, order = draw_lots(samples, seed).sort()
-    count = int((lots < share).sum()) % len(samples)
-    return samples.take(order[count:]), samples.take(order[:count]) if count else None
+    count = int((lots < share).sum())
+    if count in (0, len(samples)):
+        return samples.take(order), None
+    return samples.take(order[count:]), samples.take(order[:count])
 
 
 def _bytes_by_row(values: Tensor) -> np.ndarray:
-    return values.reshape(len(values), -1).contiguous().view(torch.uint8).numpy()
+    # A lone number cut from a table counts as contiguous, yet keeps a stride that `view` refuses.
+    flat = values.contiguous().as_strided((values.numel(),), (1,))
+    return flat.view(torch.uint8).view(len(values), -1).numpy()
