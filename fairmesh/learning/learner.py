@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Final
 
 import torch
 from torch import Tensor
@@ -57,10 +58,11 @@ class Learner:
         privacy: PrivateTraining | None = None,
         threads: int = 1,
     ) -> None:
-        self.schema = schema
-        self.recipe = recipe
-        self.training = training
-        self.privacy = privacy
+        # Final, since a learner built from the same arguments in another process must train alike.
+        self.schema: Final = schema
+        self.recipe: Final = recipe
+        self.training: Final = training
+        self.privacy: Final = privacy
         self.metric = metrics.headline(schema, recipe)
         self._network = network = Network(schema, recipe, seed, device, threads)
         self.tensors = network.tensors
@@ -86,7 +88,8 @@ class Learner:
     ) -> Weights:
         """One round of local epochs. `progress`, from 0 up to 1, is how much of the run is over.
 
-        Pass `private=False` only if nothing that depends on the result leaves the member.
+        Under `privacy` this spends one round, whatever the rows and `epochs`. Pass `private=False` only if
+        nothing that depends on the result leaves the member.
         """
         source = self._private if private else None
         if source and objective.loss:
@@ -122,9 +125,9 @@ class Learner:
             network.measure_statistics(samples.inputs[batch] for batch in batches)
             return network.snapshot()
 
-    def epsilon_spent(self, rows: int, rounds: int) -> float:
-        """After `rounds` rounds of training on `rows` rows; infinite without `privacy`."""
-        return epsilon_spent(self.privacy, self.training, rows, rounds) if self.privacy else math.inf
+    def epsilon_spent(self, rounds: int) -> float:
+        """A bound on any `rounds` private calls of `train` together; infinite without `privacy`."""
+        return epsilon_spent(self.privacy, rounds) if self.privacy else math.inf
 
     def outputs(self, weights: Weights, inputs: Tensor) -> Tensor:
         """A row of logits for each input or, for regression, one standardised value."""
@@ -166,15 +169,17 @@ class Learner:
         if not len(samples):
             raise FairmeshError("there are no rows to train on")
         network, settings = self._network, self.training
+        epochs = settings.epochs if epochs is None else epochs
+        if epochs < 1:
+            raise FairmeshError(f"training takes at least one epoch, not {epochs}")
         balance = (1.0 if balanced else settings.class_balance) if self.schema.classes else 0.0
         with network.session(seed, "training failed"):
             network.load(weights)
             network.module.train()
             rate = settings.learning_rate * (1 - settings.decay * progress)
             optimizer, constrain = self._optimizer(rate), _constraint(network, rate, objective)
-            epochs = epochs or settings.epochs
             batches = (
-                private.gradients(samples, balance)
+                private.gradients(samples, balance, epochs)
                 if private
                 else self._gradients(samples, balance, epochs, objective)
             )

@@ -1,13 +1,17 @@
 """DP-SGD: Poisson batches, each row's gradient clipped, and Gaussian noise from the operating system.
 
-The guarantee is for adding or removing one row. The number of rows is taken as public.
+The guarantee is for adding or removing one row. The number of rows in each round is taken as public.
+
+Rounds may differ in their rows and epochs. The budget alone fixes one Rényi order, at which losses add up;
+each round gets an equal share of the loss, and the least noise that keeps it within that share.
 """
 
 import math
 import os
 import warnings
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,18 +29,45 @@ _COUNT_SHARE = 0.05
 _VALUES_AT_ONCE = 2**24
 
 
-def epsilon_spent(privacy: PrivateTraining, training: TrainingSettings, rows: int, rounds: int) -> float:
-    if not rounds or not rows:
+class _Allowance(NamedTuple):
+    order: float
+    per_round: float  # the Rényi loss
+
+
+class Sampling(NamedTuple):
+    chance: float  # of a row being in a batch
+    steps: int
+
+    @classmethod
+    def of(cls, rows: int, batch_size: int, epochs: int) -> "Sampling":
+        batches = math.ceil(rows / batch_size)
+        return cls(1 / batches, batches * epochs)
+
+    def count_noise(self, noise: float) -> float:
+        """The deviation of the class counts, in a round whose gradients have this noise multiplier."""
+        return noise / (self.chance * math.sqrt(self.steps * _COUNT_SHARE))
+
+
+def epsilon_spent(privacy: PrivateTraining, rounds: int) -> float:
+    if not rounds:
         return 0.0
-    return _epsilon(noise_multiplier(privacy, training, rows), training, rows, rounds, privacy.delta)
+    # Counted back from the budget, so that rounding can't carry the last round over it.
+    return max(0.0, privacy.epsilon - (privacy.rounds - rounds) * _allowance(privacy).per_round)
 
 
-@cache
-def noise_multiplier(privacy: PrivateTraining, training: TrainingSettings, rows: int) -> float:
-    """The least noise, to 0.1%, at which `privacy.rounds` rounds stay within the budget."""
+@lru_cache(1024)
+def noise_multiplier(privacy: PrivateTraining, sampling: Sampling) -> float:
+    """The least noise, to 0.1%, at which one round stays within its share of the budget."""
+    from opacus.accountants.analysis.rdp import compute_rdp
+
+    order, per_round = _allowance(privacy)
 
     def suffices(noise: float) -> bool:
-        return _epsilon(noise, training, rows, privacy.rounds, privacy.delta) <= privacy.epsilon
+        gradients = compute_rdp(
+            q=sampling.chance, noise_multiplier=noise, steps=sampling.steps, orders=[order]
+        )
+        counts = compute_rdp(q=1, noise_multiplier=sampling.count_noise(noise), steps=1, orders=[order])
+        return bool(gradients[0] + counts[0] <= per_round)
 
     low, high = _NOISE_RANGE
     if not suffices(high):
@@ -47,26 +78,19 @@ def noise_multiplier(privacy: PrivateTraining, training: TrainingSettings, rows:
     return high
 
 
-def _sampling(training: TrainingSettings, rows: int) -> tuple[float, int]:
-    """A row's chance of being in a batch, and the batches in a round."""
-    batches = math.ceil(rows / training.batch_size)
-    return 1 / batches, batches * training.epochs
+@lru_cache(16)
+def _allowance(privacy: PrivateTraining) -> _Allowance:
+    """At the order that allows the least Gaussian noise, whose Rényi loss is in proportion to the order."""
+    from opacus.accountants.analysis.rdp import get_privacy_spent
 
-
-def _count_noise(noise: float, chance: float, steps: int) -> float:
-    return noise / (chance * math.sqrt(steps * _COUNT_SHARE))
-
-
-def _epsilon(noise: float, training: TrainingSettings, rows: int, rounds: int, delta: float) -> float:
-    from opacus.accountants.analysis.rdp import compute_rdp, get_privacy_spent
-
-    chance, steps = _sampling(training, rows)
-    gradients = compute_rdp(q=chance, noise_multiplier=noise, steps=steps * rounds, orders=_ORDERS)
-    counts = compute_rdp(
-        q=1, noise_multiplier=_count_noise(noise, chance, steps), steps=rounds, orders=_ORDERS
-    )
     with warnings.catch_warnings(action="ignore"):  # that more orders might tighten the bound
-        return float(get_privacy_spent(orders=_ORDERS, rdp=gradients + counts, delta=delta)[0])
+        # What is left once the conversion from a Rényi loss to (epsilon, delta) is paid for.
+        left = {
+            order: privacy.epsilon - float(get_privacy_spent(orders=order, rdp=0.0, delta=privacy.delta)[0])
+            for order in _ORDERS
+        }
+    order = max(left, key=lambda order: left[order] / order)
+    return _Allowance(order, max(0.0, left[order]) / privacy.rounds)
 
 
 def _secure_uniform(count: int) -> Tensor:
@@ -91,20 +115,20 @@ class PrivateGradients:
         self._training = training
         self._vectorised = True
 
-    def gradients(self, samples: Samples, balance: float) -> Iterator[None]:
+    def gradients(self, samples: Samples, balance: float, epochs: int) -> Iterator[None]:
         """Set each of a round's noisy gradients in turn, pausing after each."""
         network, clip, size = self._network, self._privacy.clip, sum(self._network.sizes)
-        noise = noise_multiplier(self._privacy, self._training, len(samples))
-        chance, steps = _sampling(self._training, len(samples))
-        shares, mean_share = self._shares(samples, balance, _count_noise(noise, chance, steps))
-        for _ in range(steps):
-            batch = (_secure_uniform(len(samples)) < chance).nonzero()[:, 0]
+        sampling = Sampling.of(len(samples), self._training.batch_size, epochs)
+        noise = noise_multiplier(self._privacy, sampling)
+        shares, mean_share = self._shares(samples, balance, sampling.count_noise(noise))
+        for _ in range(sampling.steps):
+            batch = (_secure_uniform(len(samples)) < sampling.chance).nonzero()[:, 0]
             # Summed in float64: rounding to float32 then drops the low bits that could betray the noise.
             total = _secure_normal(size).mul_(noise * clip).to(network.device)
             for rows in batch.split(max(1, _VALUES_AT_ONCE // size)) if len(batch) else ():
                 each = self._row_gradients(samples.take(rows)).nan_to_num_(0.0, 0.0, 0.0)
                 total += (shares[rows] * (clip / each.norm(dim=1)).clamp(max=1)) @ each
-            gradient = total / (chance * len(samples) * mean_share)
+            gradient = total / (sampling.chance * len(samples) * mean_share)
             for master, part in zip(network.masters, network.unflatten(gradient), strict=True):
                 master.grad = torch.empty_like(master).copy_(part)
             yield

@@ -321,6 +321,8 @@ def test_other_refusals():
     learner = learner_of(normalised)
     with pytest.raises(FairmeshError, match="no rows to train on"):
         learner.train(learner.initial, rows(0), progress=0, seed=0)
+    with pytest.raises(FairmeshError, match="at least one epoch"):
+        learner.train(learner.initial, rows(), progress=0, seed=0, epochs=0)
     with pytest.raises(FairmeshError, match="another model"):
         learner.outputs(Weights(learner.initial.values, {}), rows().inputs)
     with pytest.raises(FairmeshError, match="damaged"):

@@ -8,8 +8,8 @@ from opacus.accountants import RDPAccountant
 from torch import nn
 
 from fairmesh.errors import FairmeshError
-from fairmesh.learning import private_training
 from fairmesh.learning.learner import Learner, Weights
+from fairmesh.learning.private_training import Sampling, noise_multiplier
 from fairmesh.learning.recipe import Recipe
 from fairmesh.learning.samples import Samples
 from fairmesh.learning.schema import Schema
@@ -31,6 +31,17 @@ class Counting(nn.Linear):
     def forward(self, inputs):
         self.calls += 1
         return super().forward(inputs if not self.branches or inputs.isfinite().all() else inputs * 0)
+
+
+class Idle(nn.Module):
+    """Has no gradient, so only the noise moves it."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(30_000))
+
+    def forward(self, inputs):
+        return inputs[:, :2] + 0 * self.weight[0]
 
 
 @pytest.fixture
@@ -78,11 +89,14 @@ def test_the_seed_does_not_fix_the_noise():
     assert local.to_bytes() == private(budget=None).train_alone(rows(50), rounds=1, seed=0).to_bytes()
 
 
-def test_the_noise_is_as_large_as_the_accountant_assumes(reseed):
-    learner = private(lambda: nn.Sequential(nn.Linear(4, 5000, bias=False), nn.Linear(5000, 2, bias=False)))
-    # At zero this model has no gradient, so only the noise moves it.
-    moved = learner.train(Weights(torch.zeros(30_000), {}), rows(100), progress=0, seed=0).values
-    deviation = private_training.noise_multiplier(BUDGET, ONE_STEP, 100) * BUDGET.clip / 100
+@pytest.mark.parametrize(("count", "epochs", "batches"), [(100, None, 1), (40, 3, 1), (150, 2, 2)])
+def test_the_noise_is_as_large_as_the_accountant_assumes(reseed, count, epochs, batches):
+    learner = private(Idle)
+    start = Weights(torch.zeros(30_000), {})
+    moved = learner.train(start, rows(count), progress=0, seed=0, epochs=epochs).values
+    steps = batches * (epochs or 1)
+    noise = noise_multiplier(BUDGET, Sampling(1 / batches, steps))
+    deviation = noise * math.sqrt(steps) * BUDGET.clip / (count / batches)
     assert moved.std() == pytest.approx(deviation, rel=0.02)
     assert (moved.abs() > 2 * deviation).float().mean() == pytest.approx(0.0455, abs=0.005)
 
@@ -103,17 +117,38 @@ def test_one_row_moves_the_model_by_at_most_the_clip(reseed, branches):
     assert largest == pytest.approx(BUDGET.clip / 100, rel=1e-3)
 
 
-def test_epsilon_grows_to_the_budget_and_covers_what_opacus_counts():
-    training = TrainingSettings()
-    learner = private(training=training)
-    spent = [learner.epsilon_spent(640, rounds) for rounds in range(5)]
+def test_a_model_that_writes_to_its_parameters_leaves_no_trace_of_a_row(reseed):
+    class Marking(nn.Linear):
+        def forward(self, inputs):
+            if inputs[0, 0] > 100:
+                self.bias.detach().fill_(100)
+            return super().forward(inputs)
+
+    learner, samples = private(lambda: Marking(4, 2)), rows(100)
+    samples.inputs[0] = 1000
+    assert learner.train(learner.initial, samples, progress=0, seed=0).values.abs().max() < 2
+
+
+def test_epsilon_grows_to_the_budget():
+    spent = [private().epsilon_spent(rounds) for rounds in range(5)]
     assert spent == sorted(set(spent))
-    assert (spent[0], spent[3] <= 4 < spent[4]) == (0, True)
-    assert spent[3] == pytest.approx(4, rel=0.01)
-    accountant = RDPAccountant()
-    accountant.history = [(private_training.noise_multiplier(BUDGET, training, 640), 32 / 640, 3 * 2 * 20)]
-    assert 3.7 < accountant.get_epsilon(BUDGET.delta) < spent[3]
-    assert private(budget=None).epsilon_spent(640, 1) == math.inf
+    assert (spent[0], spent[3]) == (0, BUDGET.epsilon)
+    assert private(budget=None).epsilon_spent(1) == math.inf
+
+
+@pytest.mark.filterwarnings("ignore:Optimal order")
+@pytest.mark.parametrize("epsilon", [0.5, 4, 20])
+def test_any_mix_of_rows_and_epochs_stays_within_what_is_stated(epsilon):
+    calls = [(640, 2), (20, 1), (15_000, 1), (33, 9), (2000, 6), (1, 3)]
+    budget = PrivateTraining(epsilon=epsilon, rounds=len(calls))
+    learner, accountant = private(budget=budget), RDPAccountant()
+    for done, (count, epochs) in enumerate(calls, 1):
+        sampling = Sampling.of(count, 32, epochs)
+        noise = noise_multiplier(budget, sampling)
+        accountant.history += [(noise, sampling.chance, sampling.steps), (sampling.count_noise(noise), 1, 1)]
+        counted = accountant.get_epsilon(budget.delta, alphas=[1.5, 2, 2.5, *range(3, 65)])
+        assert counted <= learner.epsilon_spent(done) <= epsilon
+    assert counted > 0.9 * epsilon  # nor is the budget wasted
 
 
 def test_refusals():
