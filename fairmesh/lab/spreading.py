@@ -36,10 +36,22 @@ def learner_from(blueprint: Blueprint) -> Learner:
 
 
 class SpreadLearner(Learner):
-    """Trains on the cluster, and does the quick work here."""
+    """Trains on the cluster, and does the quick work here.
+
+    A worker knows only the blueprint and a call's arguments, so whatever varies must be an argument.
+    """
 
     def __init__(self, experiment: Experiment, cluster: Cluster) -> None:
-        vars(self).update(vars(experiment.learner))
+        local, choices = experiment.learner, experiment.peers[0].choices
+        super().__init__(
+            local.schema,
+            local.recipe,
+            local.training,
+            experiment.outline.seed,
+            choices.device,
+            privacy=local.privacy,
+            threads=choices.threads,
+        )
         self.cluster = cluster
         self._blueprint = Blueprint.of(experiment)
 

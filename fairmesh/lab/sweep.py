@@ -5,7 +5,7 @@ import io
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import as_completed
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,7 +76,8 @@ def _run(
             report = validated(Report, read_versioned(folder.report), str(folder.report))
             if report.baselines or not with_baselines:
                 return report
-        parts = {name: part for name, part in vars(experiment).items() if name != "learner"}
+        parts = {part.name: getattr(experiment, part.name) for part in fields(experiment)}
+        del parts["learner"]  # a model's code never travels
         try:
             fresh: Report = cluster.call(_simulate, Blueprint.of(experiment), parts, with_baselines)
         except FairmeshError as error:
