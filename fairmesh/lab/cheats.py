@@ -27,10 +27,13 @@ _Train = Callable[[Turn[Any]], Weights]
 
 _SIGN_FLIP_GAIN = 4.0
 _NOISE_GAIN = 60.0  # times the spread of an honest update; a third of it barely hurts plain averaging
+_INFLATION = 16
 
 
-def rows_of(kind: str, own: Samples, schema: Schema, seed: int) -> Samples:
-    """A free rider has no data. It makes up as many rows as it would have had."""
+def rows_of(kind: str, own: Samples, largest: int, schema: Schema, seed: int) -> Samples:
+    """An inflater repeats a few rows up to the `largest` member's count. A free rider makes its rows up."""
+    if kind == "inflate":
+        return own.take(torch.arange(largest) % min(len(own), max(1, largest // _INFLATION)))
     if kind != "free-rider":
         return own
     generator = torch.Generator().manual_seed(seed)
@@ -58,6 +61,8 @@ def _dishonest(kind: str | None, honest: Mechanism[Any], accomplices: Collection
     poisons = {"label-flip": _flip_labels, "noise": _add_noise, "sign-flip": _flip_sign, "free-rider": _idle}
     if kind in poisons:
         return replace(honest, trainer=_Poisoner(poisons[kind], honest.trainer), conduct=lambda _: {})
+    if kind == "inflate":
+        return replace(honest, scorer=_Boaster(honest.scorer))
     if kind == "liar":
         return replace(
             honest, scorer=_Slanderer(honest.scorer, accomplices), conduct=partial(_lies, friends=accomplices)
@@ -74,9 +79,9 @@ class _Poisoner(Trainer[Any]):
         return self.poison(self.honest.train, turn)
 
 
-class _Slanderer(Scorer):
-    def __init__(self, honest: Scorer, friends: Collection[int]) -> None:
-        self._honest, self._friends, self.uses_probes = honest, friends, honest.uses_probes
+class _Mimic(Scorer):
+    def __init__(self, honest: Scorer) -> None:
+        self._honest, self.uses_probes, self.uses_labels = honest, honest.uses_probes, honest.uses_labels
 
     def claim(self, site: Site) -> int:
         return self._honest.claim(site)
@@ -86,6 +91,20 @@ class _Slanderer(Scorer):
 
     def answer(self, turn: Turn[Any], published: Sequence[bytes | None]) -> bytes:
         return self._honest.answer(turn, published)
+
+    def judge(self, turn: Turn[Any], answers: Mapping[int, bytes | None]) -> dict[int, Opinion]:
+        return self._honest.judge(turn, answers)
+
+
+class _Boaster(_Mimic):
+    def claim(self, site: Site) -> int:
+        return len(site.samples)
+
+
+class _Slanderer(_Mimic):
+    def __init__(self, honest: Scorer, friends: Collection[int]) -> None:
+        super().__init__(honest)
+        self._friends = friends
 
     def judge(self, turn: Turn[Any], answers: Mapping[int, bytes | None]) -> dict[int, Opinion]:
         return _lies(turn, self._friends)

@@ -111,11 +111,10 @@ def prepare(scenario: Scenario, outline: Outline, choices: Choices) -> Experimen
         for name, part, level in zip(names, parts, levels, strict=True)
     ]
     chosen = random.Random(derive_seed(seed, "cheats")).sample(range(scenario.peers), scenario.peers)
+    largest = max(len(peer.samples) for peer in peers)
     for index, kind in zip(chosen, scenario.cheats, strict=False):
-        own = peers[index].samples
-        peers[index] = replace(
-            peers[index], cheat=kind, samples=cheats.rows_of(kind, own, schema, seed + index)
-        )
+        rows = cheats.rows_of(kind, peers[index].samples, largest, schema, seed + index)
+        peers[index] = replace(peers[index], cheat=kind, samples=rows)
     return Experiment(scenario, outline, learner, tuple(peers), probes, test, notes)
 
 

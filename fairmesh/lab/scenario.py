@@ -10,7 +10,7 @@ from fairmesh.learning.splits import parse_split
 from fairmesh.protocol.ledger.state import MAX_MEMBERS, MIN_ROSTER
 from fairmesh.settings import Settings
 
-CHEATS = ("free-rider", "label-flip", "noise", "sign-flip", "liar", "withhold", "corrupt")
+CHEATS = ("free-rider", "label-flip", "noise", "sign-flip", "liar", "withhold", "corrupt", "inflate")
 PRIVATE_PROBES = "private"
 
 
