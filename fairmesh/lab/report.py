@@ -1,4 +1,4 @@
-"""A run's results: every model scored on the one test set that no decision has touched."""
+"""A run's results: every model scored on test rows that no decision has touched."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -6,12 +6,16 @@ from typing import Literal
 from pydantic import BaseModel
 
 from fairmesh.errors import FairmeshError
+from fairmesh.explorer.purchases import effective_rows_of, last_purchase, tier_of
 from fairmesh.lab import baselines
 from fairmesh.lab.experiment import Experiment, Peer
 from fairmesh.learning.learner import Weights
+from fairmesh.learning.samples import pool
+from fairmesh.mechanisms.catalog import build_mechanism
 from fairmesh.mechanisms.fairness import Scorecard, scorecard
+from fairmesh.mechanisms.turn import Site
 from fairmesh.protocol.core.checkpoint import Checkpoint
-from fairmesh.protocol.ledger.state import Ledger, Outcome, Status
+from fairmesh.protocol.ledger.state import Ledger, Status
 from fairmesh.task import Task
 
 Scores = dict[str, float]
@@ -21,9 +25,9 @@ class PeerResult(BaseModel):
     name: str
     samples: int
     standalone: float
-    final: float
+    final: float  # of general/, on the common test set as `standalone` is
     reputation: int
-    bands: int  # bought in its last round
+    bands: int  # of its last purchase
     credits: int
     earned: int
     spent: int
@@ -32,10 +36,18 @@ class PeerResult(BaseModel):
     cheat: str | None
     standalone_scores: Scores  # every measure, the headline `metric` among them
     final_scores: Scores
+    # Version 1 lacks the rest.
+    tier: int | None = None  # in the match market, once it has bought a model; 0 is the top
+    effective_rows: int | None = None  # in the match market
+    own_standalone: float | None = None  # of standalone/, on rows of its own kind
+    own_final: float | None = None  # of model/, on the same rows
+    choice: str | None = None  # which model the finish put into model/
+    # Alone on its own rows and the labelled public sample, where the mechanism has one. A baseline.
+    standalone_with_probes: float | None = None
 
 
 class Report(BaseModel):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     metric: str
     mechanism: str
     rounds_settled: int
@@ -58,15 +70,18 @@ def build_report(
         _peer_result(experiment, ledger, member, peer, checkpoint)
         for member, (peer, checkpoint) in enumerate(zip(experiment.peers, checkpoints, strict=True))
     ]
+    honest = [peer for peer in peers if not peer.cheat]
     references: dict[str, Scores] = {}
     if with_baselines:
         sites = [experiment.site(task, peer) for peer in experiment.peers if not peer.cheat]
+        if build_mechanism(task.mechanism).scorer.uses_labels:
+            for result, site in zip(honest, sites, strict=True):
+                result.standalone_with_probes = _score_with_probes(experiment, site)
         references["fedavg"] = _score(experiment, baselines.federated_average(sites))
         references["centralized"] = _score(experiment, baselines.centralized(sites))
         if task.mechanism.name == "fppdl":
             references["dssgd"] = _score(experiment, baselines.distributed(sites))
     headlines = {name: scores[metric] for name, scores in references.items()}
-    honest = [peer for peer in peers if not peer.cheat]
     return Report(
         metric=metric,
         mechanism=task.mechanism.name,
@@ -89,23 +104,34 @@ def _score(experiment: Experiment, weights: Weights) -> Scores:
     return scores
 
 
+def _score_with_probes(experiment: Experiment, site: Site) -> float | None:
+    """The public sample is labelled data too, which a member could use without joining."""
+    if site.labelled_probes is None:
+        return None
+    rows = pool([site.samples, site.labelled_probes])
+    weights = site.learner.train_alone(rows, rounds=site.rounds, seed=site.seed_for("alone"))
+    return _score(experiment, weights)[site.learner.metric]
+
+
 def _peer_result(
     experiment: Experiment, ledger: Ledger, member: int, peer: Peer, checkpoint: Checkpoint
 ) -> PeerResult:
-    entry, metric, untrained = ledger.members[member], experiment.learner.metric, experiment.learner.initial
-    alone, final = (
-        _score(experiment, weights or untrained) for weights in (checkpoint.standalone, checkpoint.best)
+    entry, learner = ledger.members[member], experiment.learner
+    metric, standalone = learner.metric, checkpoint.standalone or learner.initial
+    alone, final = (_score(experiment, weights) for weights in (standalone, checkpoint.general or standalone))
+    own = experiment.own_test(peer)
+    own_alone, own_final = (
+        learner.evaluate(weights, own).get(metric) if own else None
+        for weights in (standalone, checkpoint.best or standalone)
     )
-    bought = [
-        r.trades[member].bands for r in ledger.history if r.outcome == Outcome.SETTLED and member in r.trades
-    ]
+    bought = last_purchase(ledger, member)
     return PeerResult(
         name=peer.name,
         samples=0 if peer.cheat == "free-rider" else len(peer.samples),
         standalone=alone[metric],
         final=final[metric],
         reputation=entry.reputation,
-        bands=bought[-1] if bought else 0,
+        bands=bought.trades[member].bands if bought else 0,
         credits=entry.credits,
         earned=entry.earned,
         spent=entry.spent,
@@ -114,4 +140,9 @@ def _peer_result(
         cheat=peer.cheat,
         standalone_scores=alone,
         final_scores=final,
+        tier=tier_of(ledger, member),
+        effective_rows=effective_rows_of(ledger, member),
+        own_standalone=own_alone,
+        own_final=own_final,
+        choice=checkpoint.facts.choice or ("general" if checkpoint.general else "standalone"),
     )
