@@ -67,7 +67,7 @@ def test_a_failed_run_is_named_and_the_others_go_on(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(sweep, "run_in_memory", fail_once)
     status, _, error = cli("sweep", *SMALL, "--seed", 1, "--seed", 2, "--baselines", "--out", tmp_path)
     assert status == 1
-    assert "1 of 2 runs failed, the first being bands_pow_1: =too few" in error
+    assert "1 of 2 runs failed, the first being match_pow_1: =too few" in error
     failed, done = rows_of(tmp_path)
     assert (failed["error"], failed["fedavg"], done["error"]) == ("'=too few", "", "")
     assert 0 < float(done["fedavg"]) <= 1
@@ -76,7 +76,7 @@ def test_a_failed_run_is_named_and_the_others_go_on(cli, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (("--mechanism", "bands", "--mechanism", "../x"), "no mechanism '../x'"),
+        (("--mechanism", "match", "--mechanism", "../x"), "no mechanism '../x'"),
         (("--split", "iid", "--split", "even"), "unknown split 'even'"),
         (("--seed", 1, "--seed", -1), "seed"),
         (("--ray", "local"), "needs Ray"),
@@ -107,7 +107,7 @@ def test_spread_members_train_side_by_side_and_reach_the_same_results():
 
 
 def test_a_whole_run_can_travel_to_a_worker(tmp_path):
-    cell = sweep.Cell("bands", "iid", 0)
+    cell = sweep.Cell("match", "iid", 0)
     with cluster.waiting_on(as_a_worker_would, 2) as workers:
         outcomes = sweep.sweep({cell: small_experiment}, tmp_path, workers, print, with_baselines=False)
     assert outcomes == {cell: run_in_memory(small_experiment())}
