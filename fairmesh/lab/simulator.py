@@ -1,6 +1,5 @@
 """A whole network in one process: the nodes' own core, with the twin as ledger and no sockets."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -16,10 +15,11 @@ from fairmesh.lab.stalls import require_progress
 from fairmesh.mechanisms.catalog import build_mechanism
 from fairmesh.protocol.core import messages
 from fairmesh.protocol.core.checkpoint import Checkpoint
+from fairmesh.protocol.core.interpreter import Interpreter
 from fairmesh.protocol.core.masking import Masking, mask_together
 from fairmesh.protocol.core.member import Core
 from fairmesh.protocol.core.state import Profile, State
-from fairmesh.protocol.ledger.calls import PhaseCall
+from fairmesh.protocol.ledger.calls import Call
 from fairmesh.protocol.ledger.twin import Refused
 from fairmesh.task import Task
 
@@ -74,73 +74,55 @@ class Simulator:
         announce: Callable[[int, str], None] = lambda member, text: None,
     ) -> None:
         self.chain = chain
-        self.cores = list(cores)
-        self._save = save
-        self._announce = announce
-        self._inboxes: list[list[_Mail]] = [[messages.LedgerChanged()] for _ in cores]
-        self._fetches: deque[tuple[int, messages.Fetch]] = deque()
-        self._maskings: list[tuple[int, messages.Compute, Masking]] = []
+        self.save = save
+        self.announce = announce
+        self.nodes = [SimulatedNode(self, member, core) for member, core in enumerate(cores)]
+
+    @property
+    def cores(self) -> tuple[Core, ...]:
+        return tuple(node.core for node in self.nodes)
 
     def run(self, observe: Callable[[], None] = lambda: None) -> None:
-        while not all(core.done for core in self.cores):
+        while not all(node.stopped or node.core.done for node in self.nodes):
             require_progress(self.chain.ledger)
-            if not any(self._inboxes):
+            if self._is_idle():
                 self._mask()
-            if not any(self._inboxes):
+            if self._is_idle():
                 self._pass_time()
             transcript = self.chain.ledger.transcript
-            for member, core in enumerate(self.cores):
-                mail, self._inboxes[member] = self._inboxes[member], []
-                events = [each.result() if isinstance(each, Future) else each for each in mail]
-                for action in core.step(*events) if events else ():
-                    self.carry_out(member, action)
+            for node in self.nodes:
+                node.read_mail()
                 observe()
             self._deliver()
             if transcript != self.chain.ledger.transcript:
                 self._broadcast(messages.LedgerChanged())
 
-    def carry_out(self, member: int, action: messages.Action) -> None:
-        inbox = self._inboxes[member]
-        match action:
-            case messages.Save(checkpoint):
-                self._save(member, checkpoint)
-            case messages.Announce(text):
-                self._announce(member, text)
-            case messages.Compute(work=Masking() as job):
-                self._maskings.append((member, action, job))
-            case messages.Compute():
-                # Members wait for a cluster side by side, and still hear of the results in the same order.
-                learner = self.cores[member].state.site.learner
-                if isinstance(learner, SpreadLearner):
-                    inbox.append(learner.cluster.threads.submit(_compute, action))
-                else:
-                    inbox.append(_compute(action))
-            case messages.Fetch():
-                self._fetches.append((member, action))
-            case messages.Submit(call):
-                if not isinstance(call, PhaseCall) or call.step == self.chain.ledger.step:
-                    with suppress(Refused):
-                        self.chain.submit(self.cores[member].state.profile.address, call)
-                inbox.append(messages.Submitted(action))
+    def submit(self, member: int, call: Call) -> None:
+        with suppress(Refused):
+            self.chain.submit(self.nodes[member].core.state.profile.address, call)
 
     def transfer(self, member: int, action: messages.Fetch) -> bytearray | None:
-        payload = self.cores[action.peer].serve(member, action.topic)
+        payload = self.nodes[action.peer].answer(member, action.topic)
         return None if payload is None else bytearray().join(payload)
+
+    def _is_idle(self) -> bool:
+        return not any(node.inbox for node in self.nodes)
 
     def _mask(self) -> None:
         """Left until nobody has anything else to do, so that all members' updates go through together."""
-        waiting, self._maskings = self._maskings, []
+        waiting = [(node, *node.maskings.pop()) for node in self.nodes if node.maskings]
         results = mask_together([job for *_, job in waiting])
-        for (member, action, _), result in zip(waiting, results, strict=True):
-            self._inboxes[member].append(messages.Computed(action, result))
+        for (node, action, _), result in zip(waiting, results, strict=True):
+            node.inbox.append(messages.Computed(action, result))
 
     def _deliver(self) -> None:
-        for _ in range(len(self._fetches)):
-            member, action = self._fetches.popleft()
-            if (payload := self.transfer(member, action)) is None:
-                self._fetches.append((member, action))
-            else:
-                self._inboxes[member].append(messages.Fetched(action, payload))
+        for member, node in enumerate(self.nodes):
+            asked, node.fetches = node.fetches, []
+            for action in asked:
+                if (payload := self.transfer(member, action)) is None:
+                    node.fetches.append(action)
+                else:
+                    node.inbox.append(messages.Fetched(action, payload))
 
     def _pass_time(self) -> None:
         ledger = self.chain.ledger
@@ -148,16 +130,56 @@ class Simulator:
             raise FairmeshError(
                 f"round {ledger.round} waits in vain for {', '.join(view_phase(ledger).awaited)}"
             )
-        while self._fetches:
-            member, action = self._fetches.popleft()
-            self._inboxes[member].append(messages.Fetched(action, None))
+        for node in self.nodes:
+            node.inbox += [messages.Fetched(action, None) for action in node.fetches]
+            node.fetches = []
         self.chain.now += min(max(1, ledger.time_limit // 4), _LONGEST_SILENCE // 4)
         self._broadcast(messages.Tick(self.chain.now))
 
     def _broadcast(self, event: messages.Event) -> None:
-        for inbox in self._inboxes:
-            inbox.append(event)
+        for node in self.nodes:
+            node.inbox.append(event)
 
 
-def _compute(action: messages.Compute) -> messages.Computed:
+class SimulatedNode(Interpreter):
+    """Leaves its fetches and its masking for the simulator to see to."""
+
+    def __init__(self, simulator: Simulator, member: int, core: Core) -> None:
+        super().__init__(core)
+        self.inbox: list[_Mail] = [messages.LedgerChanged()]
+        self.fetches: list[messages.Fetch] = []
+        self.maskings: list[tuple[messages.Compute, Masking]] = []
+        self._simulator = simulator
+        self._member = member
+
+    def read_mail(self) -> None:
+        mail, self.inbox = self.inbox, []
+        if mail:
+            self.handle(*(each.result() if isinstance(each, Future) else each for each in mail))
+
+    def _save(self, checkpoint: Checkpoint) -> None:
+        self._simulator.save(self._member, checkpoint)
+
+    def _announce(self, text: str) -> None:
+        self._simulator.announce(self._member, text)
+
+    def _submit(self, action: messages.Submit) -> None:
+        self._simulator.submit(self._member, action.call)
+        self.inbox.append(messages.Submitted(action))
+
+    def _fetch(self, action: messages.Fetch) -> None:
+        self.fetches.append(action)
+
+    def _compute(self, action: messages.Compute) -> None:
+        learner = self.core.state.site.learner
+        if isinstance(action.work, Masking):
+            self.maskings.append((action, action.work))
+        elif isinstance(learner, SpreadLearner):
+            # Members wait for a cluster side by side, and still hear of the results in the same order.
+            self.inbox.append(learner.cluster.threads.submit(_work, action))
+        else:
+            self.inbox.append(_work(action))
+
+
+def _work(action: messages.Compute) -> messages.Computed:
     return messages.Computed(action, action.work())

@@ -1,4 +1,4 @@
-"""Carries out the protocol core's actions on a real disk, chain and network."""
+"""The I/O of a real node: its disk, the chain and the network."""
 
 import asyncio
 import logging
@@ -15,6 +15,8 @@ from fairmesh.errors import FairmeshError
 from fairmesh.node.net.transport import HOLD_SECONDS, Fetcher
 from fairmesh.node.storage.store import Store
 from fairmesh.protocol.core import messages
+from fairmesh.protocol.core.checkpoint import Checkpoint
+from fairmesh.protocol.core.interpreter import Interpreter
 from fairmesh.protocol.core.member import Core
 from fairmesh.protocol.ledger.calls import Call, PhaseCall
 from fairmesh.protocol.ledger.twin import Refused
@@ -25,7 +27,7 @@ _TICK_SECONDS = 1.0
 _POLL_SECONDS = 20.0
 
 
-class Runner:
+class Runner(Interpreter):
     def __init__(
         self,
         core: Core,
@@ -34,15 +36,14 @@ class Runner:
         store: Store,
         announce: Callable[[str], None],
     ) -> None:
-        self.core = core
+        super().__init__(core)
         self.identity = identity
         self.client = client
-        self.saved = core.state.checkpoint  # all that other threads may read, since a save moves tensors
         self.activity = ""  # the slow work under way
         self.problems: dict[str, str] = {}  # what is wrong right now with the chain, or with a peer
         self.bytes_sent = 0
         self._store = store
-        self._announce = announce
+        self._tell_operator = announce
         self._fetcher = Fetcher(
             identity, client.ledger, plain_allowed=core.state.profile.url.startswith("http:")
         )
@@ -66,13 +67,10 @@ class Runner:
             await self._fetcher.close()
 
     def handle(self, *events: messages.Event) -> None:
-        if self._failure.done():
-            return
         try:
-            for action in self.core.step(*events):
-                self._carry_out(action)
+            super().handle(*events)
         except Exception as error:
-            self._failure.set_exception(error)
+            self._fail(error)
         self._changed.set()
         self._changed = asyncio.Event()
 
@@ -83,10 +81,9 @@ class Runner:
         """Wait a little for a topic, so that peers need not poll."""
         with suppress(TimeoutError):
             async with asyncio.timeout(HOLD_SECONDS):
-                while not self._failure.done():  # after a failed save, the core knows more than the disk
-                    if (payload := self.core.serve(requester, topic)) is not None:
-                        return payload
+                while (payload := self.answer(requester, topic)) is None:
                     await self.changed()
+                return payload
         return None
 
     async def submit(self, call: Call) -> None:
@@ -98,20 +95,21 @@ class Runner:
             while self.client.block < block:
                 await self.changed()
 
-    def _carry_out(self, action: messages.Action) -> None:
-        match action:
-            case messages.Save(checkpoint):
-                self._store.save(checkpoint)
-                self.saved = checkpoint
-            case messages.Announce(text):
-                log.warning(text)
-                self._announce(text)
-            case messages.Submit():
-                self._spawn(self._submit(action))
-            case messages.Fetch():
-                self._spawn(self._fetch(action))
-            case messages.Compute():
-                self._spawn(self._compute(action))
+    def _save(self, checkpoint: Checkpoint) -> None:
+        self._store.save(checkpoint)
+
+    def _announce(self, text: str) -> None:
+        log.warning(text)
+        self._tell_operator(text)
+
+    def _submit(self, action: messages.Submit) -> None:
+        self._spawn(self._send(action))
+
+    def _fetch(self, action: messages.Fetch) -> None:
+        self._spawn(self._download(action))
+
+    def _compute(self, action: messages.Compute) -> None:
+        self._spawn(self._work(action))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
@@ -120,7 +118,12 @@ class Runner:
 
     def _reap(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()) and not self._failure.done():
+        if not task.cancelled() and (error := task.exception()):
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        self.stopped = True
+        if not self._failure.done():
             self._failure.set_exception(error)
 
     def _report(self, subject: str, problem: object = None) -> None:
@@ -146,7 +149,7 @@ class Runner:
                 self._report("reading the chain")
                 self.handle(messages.LedgerChanged())
 
-    async def _submit(self, action: messages.Submit) -> None:
+    async def _send(self, action: messages.Submit) -> None:
         try:
             await self.submit(action.call)
         except Refused as refusal:  # usually because another member's call came first
@@ -157,7 +160,7 @@ class Runner:
             self._report("writing to the chain")
         self.handle(messages.Submitted(action))
 
-    async def _fetch(self, action: messages.Fetch) -> None:
+    async def _download(self, action: messages.Fetch) -> None:
         payload, subject = None, f"fetching from {self.client.ledger.members[action.peer].label}"
         try:
             payload = await self._fetcher.fetch(action)
@@ -172,7 +175,7 @@ class Runner:
             self._arrivals = []
             self.handle(*arrivals)
 
-    async def _compute(self, action: messages.Compute) -> None:
+    async def _work(self, action: messages.Compute) -> None:
         self.activity = action.name
         result = await asyncio.get_running_loop().run_in_executor(self._worker, action.work)
         self.activity = ""
