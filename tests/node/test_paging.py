@@ -29,20 +29,19 @@ def large_memory():
     return Checkpoint(model=Weights(values, {"count": torch.tensor(3)}), mechanism={"a": twice, "b": twice})
 
 
-def resident_bytes(folder):
+def mapped_bytes(folder, kind):
     maps = [entry for entry in psutil.Process().memory_maps() if entry.path.startswith(str(folder))]
     assert maps
-    return sum(entry.rss for entry in maps)
+    return sum(getattr(entry, kind) for entry in maps)
 
 
-def test_a_saved_tensor_takes_memory_only_from_its_use_to_the_next_save(tmp_path):
+def test_a_saved_tensor_takes_no_memory_until_used_and_then_only_what_the_system_can_reclaim(tmp_path):
     (store, _), memory = opened(tmp_path), large_memory()
     store.save(memory)
-    assert resident_bytes(tmp_path) == 0
+    assert mapped_bytes(tmp_path, "rss") < paging.SMALLEST_BYTES // 2
     assert torch.equal(memory.model.values, torch.arange(float(VALUES)))
-    assert resident_bytes(tmp_path) >= paging.SMALLEST_BYTES
-    store.save(replace(memory, facts=Facts(offered=1)))
-    assert resident_bytes(tmp_path) == 0
+    assert mapped_bytes(tmp_path, "rss") >= paging.SMALLEST_BYTES
+    assert mapped_bytes(tmp_path, "anonymous") == 0
 
 
 def test_a_tensor_outlives_its_file_and_comes_back_after_a_restart(tmp_path):
@@ -64,7 +63,7 @@ def test_nothing_is_saved_after_a_file_in_use_was_altered(tmp_path):
     assert opened(tmp_path)[1].facts.offered == 0
 
 
-@pytest.mark.parametrize("mechanism", ["bands", "fedavg", "fppdl", "fedsac"])
+@pytest.mark.parametrize("mechanism", ["match", "bands", "fedavg", "fppdl", "fedsac"])
 def test_paging_changes_no_model(tmp_path, monkeypatch, mechanism):
     monkeypatch.setattr(paging, "SMALLEST_BYTES", 1)
     monkeypatch.setattr("fairmesh.node.storage.store.LARGE_BYTES", 100)

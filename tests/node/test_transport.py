@@ -45,7 +45,10 @@ def ledger(members):
     )
     for name, member in zip(b"abc", members, strict=True):
         twin.apply(
-            ledger, member.address, calls.Register(bytes([name]), member.rsa_public, b"", bytes(32), 1, 1), 0
+            ledger,
+            member.address,
+            calls.Register(bytes([name]), member.rsa_public, b"", bytes(32), 1, 1, 1),
+            0,
         )
     return ledger
 

@@ -2,17 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import JSONResponse
-from pydantic import ValidationError
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from fairmesh.crypto.errors import CryptoError
 from fairmesh.crypto.onion import CHUNK_BYTES, seal, sealed_size
-from fairmesh.node.api import BodyLimit, build_app
+from fairmesh.node.api import build_app
 from fairmesh.node.net.transport import ROUTE, FetchRequest, Gate, Rejected, time_limit
 from fairmesh.node.runner import Runner
 
@@ -55,32 +52,13 @@ class _Answer(Response):
         await send({"type": "http.response.body", "body": b"".join(chunks)})
 
 
-def peer_app(runner: Runner, *others: Callable[[], APIRouter]) -> ASGIApp:
-    """Serves the peers' route, and `others` beside it.
-
-    FastAPI's layers would cost a small model more than its onions do, so a request that arrives whole and
-    well formed passes them by. They are built when another first needs them.
-    """
-    gate = Gate(runner.client.ledger, runner.identity.address)
-    framework = cache(lambda: build_app(_routes(runner, gate), *(routes() for routes in others)))
-
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        taken, request = [], None
-        if (scope["method"], scope["path"]) == ("POST", ROUTE):
-            taken.append(await receive())
-            with suppress(ValidationError):
-                request = FetchRequest.model_validate_json(taken[0].get("body", b""))
-
-        async def receive_again() -> Message:
-            return taken.pop() if taken else await receive()
-
-        await (_Answer(runner, gate, request) if request else framework())(scope, receive_again, send)
-
-    return BodyLimit(app)
+def peer_app(runner: Runner, *others: Callable[[], APIRouter]) -> FastAPI:
+    """Serves the peers' route, and `others` beside it."""
+    return build_app(_routes(runner), *(routes() for routes in others))
 
 
-def _routes(runner: Runner, gate: Gate) -> APIRouter:
-    router = APIRouter(tags=["peer"])
+def _routes(runner: Runner) -> APIRouter:
+    router, gate = APIRouter(tags=["peer"]), Gate(runner.client.ledger, runner.identity.address)
 
     @router.post(
         ROUTE,

@@ -68,7 +68,6 @@ class Store:
         for name, value in values.items():
             digests[name] = next((digest for held, digest in known if _holds(held, value)), "")
             if not digests[name]:
-                self.release_pages()
                 digests[name] = self._write(value)
                 known.append((value, digests[name]))
                 self._page_out(*known[-1])
@@ -81,11 +80,6 @@ class Store:
         for path in self._folder.iterdir():
             if path.name != MANIFEST and path.name not in digests.values():
                 path.unlink()
-        self.release_pages()
-
-    def release_pages(self) -> None:
-        if self._pager:
-            self._pager.release()
 
     def _read(self, name: str, digest: str) -> Any:
         reader = _READERS.get(_LARGE if name.startswith(_LARGE) else name)
