@@ -25,6 +25,7 @@ interface ILedger {
 
     event MemberSatOut(uint256 indexed member, Exclusion reason);
     event RosterSealed(uint32 indexed round, uint256 roster, bytes bands);
+    event TiersSet(uint32 indexed round, uint8 tier, bytes tiers);
     event CreditsSettled(uint256 indexed member, uint256 earned, uint256 spent, uint256 credits);
     event MemberFined(uint256 indexed member, uint256 fine);
     event RoundEnded(uint32 indexed round, Outcome outcome);

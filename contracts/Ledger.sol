@@ -2,8 +2,10 @@
 pragma solidity 0.8.39;
 
 import {Benchmark} from "./Benchmark.sol";
+import {Math} from "./libraries/Math.sol";
+import {Pricer} from "./Pricer.sol";
 import {Rounds} from "./Rounds.sol";
-import {Market, MAX_MEMBERS, MIN_ROSTER, Phase, Terms, Topic} from "./Types.sol";
+import {Market, MAX_MEMBERS, MIN_ROSTER, Phase, SCALE, Terms, Topic} from "./Types.sol";
 
 /// One task's ledger. It has no owner, and no immutables, so every deployment has the same runtime code.
 ///
@@ -18,10 +20,11 @@ contract Ledger is Benchmark, Rounds {
     constructor(Terms memory agreed, address[] memory founders) {
         require(founders.length >= MIN_ROSTER && founders.length <= MAX_MEMBERS, BadTerms());
         require(agreed.rounds != 0 && agreed.tensors != 0 && agreed.parameters != 0, BadTerms());
-        require(agreed.patience != 0 && agreed.muster != 0, BadTerms());
-        require(agreed.allowance == 0 || agreed.market == Market.Open, BadTerms());
+        require(agreed.patience != 0 && agreed.muster != 0 && agreed.threshold <= SCALE, BadTerms());
+        require(agreed.budget == 0 || agreed.market == Market.Open, BadTerms());
+        pricer = new Pricer(agreed);
         terms = agreed;
-        supply = pool = uint256(agreed.allowance) * agreed.rounds;
+        supply = pool = uint256(agreed.budget) * agreed.rounds;
         deployedAt = block.number;
         transcript = domain = keccak256(abi.encode(block.chainid, address(this), agreed.taskHash));
         emit Convened(agreed, founders, uint64(block.timestamp));
@@ -38,11 +41,12 @@ contract Ledger is Benchmark, Rounds {
         bytes calldata url,
         bytes32 certificate,
         uint32 samples,
+        uint32 claim,
         uint16 sharing,
         bytes calldata signature
     ) external {
-        uint256 member = _accept(abi.encode(name, rsaKey, url, certificate, samples, sharing), signature);
-        _register(member, name, rsaKey.length, url.length, samples, sharing);
+        uint256 member = _accept(abi.encode(name, rsaKey, url, certificate, samples, claim, sharing), signature);
+        _register(member, name, rsaKey.length, url.length, samples, claim, sharing);
         _proceed(false);
     }
 
@@ -110,12 +114,14 @@ contract Ledger is Benchmark, Rounds {
         bytes calldata levels,
         uint256 shunned,
         bytes calldata note,
+        uint32[] calldata wages,
+        uint32[] calldata charges,
         bytes calldata signature
     ) external {
-        uint256 member = _accept(abi.encode(step, key, levels, shunned, note), signature);
+        uint256 member = _accept(abi.encode(step, key, levels, shunned, note, wages, charges), signature);
         _answer(member, step, Phase.Readying);
-        _offer(member, key, levels, shunned, note.length);
-        _propose(member, note);
+        _offer(member, key, levels, shunned, note.length, Math.max(wages.length, charges.length));
+        _propose(member, wages, charges);
         _proceed(false);
     }
 

@@ -1,80 +1,70 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.39;
 
-import {BandPricing} from "./libraries/BandPricing.sol";
 import {Math} from "./libraries/Math.sol";
 import {Sets} from "./libraries/Sets.sol";
 import {Opinions} from "./Opinions.sol";
-import {BANDS, MAX_MEMBERS, Market, Member, SCALE, Topic, Trade} from "./Types.sol";
-import {Wages} from "./Wages.sol";
+import {Payments} from "./Payments.sol";
+import {Pricer} from "./Pricer.sol";
+import {BANDS, Book, MAX_MEMBERS, Market, Member, SCALE, Topic, Trade} from "./Types.sol";
 
-/// What each member buys, pays and earns.
-abstract contract Markets is Wages, Opinions {
+/// @title Markets
+/// @notice What each member buys, pays and earns.
+abstract contract Markets is Payments, Opinions {
     using Math for uint256;
     using Sets for uint256;
 
-    Trade[MAX_MEMBERS] internal _trades; // of the sealed roster
+    // An immutable would change the runtime code.
+    // slither-disable-start immutable-states
+    /// @notice The contract that holds the prices and works them out.
+    Pricer public pricer;
+    // slither-disable-end immutable-states
 
-    /// Mints opening balances, once every status and reputation that they depend on is set.
+    Trade[MAX_MEMBERS] internal _trades; // of the sealed roster
+    uint256 private _lastAdmission; // how many rounds had settled by then
+
+    /// @dev Mints opening balances, once every status and reputation that they depend on is set.
     function _admit(uint256 newcomers) internal {
-        (uint256 lowest, uint256 highest) = _reputationRange();
         uint256[] memory ids = newcomers.ids();
+        uint256[] memory minted = pricer.endow(_book(), ids);
         uint256 total = 0;
         for (uint256 i = 0; i < ids.length; ++i) {
-            Member storage entry = members[ids[i]];
-            uint256 minted = 0;
-            if (terms.market == Market.Bands) {
-                minted = BandPricing.endowment(_share(entry, lowest, highest));
-            } else if (terms.market == Market.Pairwise) {
-                minted = ((_trusted().size() - 1) * entry.sharing * terms.parameters) / SCALE;
-            }
-            entry.credits = uint128(minted);
-            total += minted;
-            emit MemberAdmitted(ids[i], minted);
+            members[ids[i]].credits = uint128(minted[i]);
+            total += minted[i];
+            emit MemberAdmitted(ids[i], minted[i]);
         }
         supply += total;
+        _lastAdmission = settled;
     }
 
-    /// Fixes the roster's trades, and returns the number of bands that each member buys.
-    function _quote(uint256[] memory roster) internal returns (bytes memory bands) {
-        uint256[] memory bought = _sharedBands(roster);
-        if (terms.market == Market.Bands) _quoteBands(roster, bought);
-        if (terms.market == Market.Pairwise) _quotePairwise(roster, bought);
-        if (terms.allowance != 0) _quoteWages(roster);
-        bands = new bytes(roster.length);
-        for (uint256 i = 0; i < roster.length; ++i) bands[i] = bytes1(uint8(bought[i]));
-    }
-
-    /// Lowers `bands` from what each member may buy to what it does.
-    function _quoteBands(uint256[] memory roster, uint256[] memory bands) private {
-        (uint256 lowest, uint256 highest) = _reputationRange();
-        uint256[] memory worth = new uint256[](roster.length);
-        uint256 totalWorth = 0;
-        uint256 pot = pool;
-        for (uint256 i = 0; i < roster.length; ++i) {
-            Member storage entry = members[roster[i]];
-            uint256 vested = BandPricing.vested(entry.attended, settled);
-            worth[i] = bands[i].min(_share(entry, lowest, highest)).min(vested);
-            bands[i] = worth[i].min(entry.credits / BandPricing.PRICE);
-            totalWorth += worth[i];
-            pot += bands[i] * BandPricing.PRICE;
+    /// @dev Fixes the roster's trades.
+    function _seal(uint256 roster) internal {
+        uint256[] memory ids = roster.ids();
+        (uint8 tier, Trade[] memory trades) = (0, new Trade[](0));
+        if (terms.market == Market.Pairwise) trades = _quotePairwise(ids);
+        else (tier, trades) = pricer.quote(_book(), ids);
+        _addPayments(ids, trades);
+        bytes memory bands = new bytes(ids.length);
+        bytes memory tiers = new bytes(ids.length);
+        for (uint256 i = 0; i < ids.length; ++i) {
+            Trade memory trade = trades[i];
+            _trades[ids[i]] = trade;
+            (bands[i], tiers[i]) = (bytes1(trade.bands), bytes1(trade.tier));
         }
-        for (uint256 i = 0; i < roster.length; ++i) {
-            _setTrade(roster[i], (pot * worth[i]) / totalWorth, bands[i] * BandPricing.PRICE);
-        }
+        emit RosterSealed(currentRound, roster, bands);
+        if (terms.market == Market.Match) emit TiersSet(currentRound, tier, tiers);
     }
 
-    /// FPPDL: a buyer spreads its points by its own opinions, up to each seller's sharing level.
-    function _quotePairwise(uint256[] memory roster, uint256[] memory bands) private {
+    /// @dev FPPDL: a buyer spreads its points by its own opinions, up to each seller's sharing level.
+    function _quotePairwise(uint256[] memory roster) private view returns (Trade[] memory trades) {
         uint256[] memory stock = new uint256[](roster.length);
         uint256[] memory earned = new uint256[](roster.length);
         uint256[] memory spent = new uint256[](roster.length);
         uint256[] memory beliefs = new uint256[](roster.length);
         for (uint256 i = 0; i < roster.length; ++i) {
             stock[i] = (uint256(members[roster[i]].sharing) * terms.parameters) / SCALE;
-            bands[i] = BANDS;
         }
-        // Amounts are under 2^128 and beliefs under 2^14, and checks would add half to these N^2 steps.
+        // Amounts are under 2^120 and beliefs under 2^14, and checks would add half to these N^2 steps.
         unchecked {
             for (uint256 buyer = 0; buyer < roster.length; ++buyer) {
                 uint256 credits = members[roster[buyer]].credits;
@@ -91,44 +81,15 @@ abstract contract Markets is Wages, Opinions {
                 }
             }
         }
-        for (uint256 i = 0; i < roster.length; ++i) _setTrade(roster[i], earned[i], spent[i]);
-    }
-
-    function _quoteWages(uint256[] memory roster) private {
-        uint256[] memory wages = _wages(roster);
-        for (uint256 i = 0; i < roster.length; ++i) _setTrade(roster[i], wages[i], 0);
-    }
-
-    function _setTrade(uint256 member, uint256 earned, uint256 spent) private {
-        _trades[member] = Trade(uint128(earned), uint128(spent));
-    }
-
-    /// Each member's sharing level in bands, capped at the third largest: a band needs three contributors.
-    function _sharedBands(uint256[] memory roster) private view returns (uint256[] memory bands) {
-        bands = new uint256[](roster.length);
-        (uint256 first, uint256 second, uint256 third) = (0, 0, 0);
+        trades = new Trade[](roster.length);
         for (uint256 i = 0; i < roster.length; ++i) {
-            uint256 shared = bands[i] = Math.divUp(BANDS * members[roster[i]].sharing, SCALE);
-            third = third.max(second.min(shared));
-            second = second.max(first.min(shared));
-            first = first.max(shared);
-        }
-        for (uint256 i = 0; i < roster.length; ++i) bands[i] = bands[i].min(third);
-    }
-
-    /// Over the trusted members that passed a benchmark on their own merit.
-    function _reputationRange() private view returns (uint256 lowest, uint256 highest) {
-        lowest = SCALE;
-        uint256[] memory ids = _trusted().ids();
-        for (uint256 i = 0; i < ids.length; ++i) {
-            Member storage entry = members[ids[i]];
-            if (entry.reinstated) continue;
-            (lowest, highest) = (lowest.min(entry.reputation), highest.max(entry.reputation));
+            trades[i] = Trade(uint120(earned[i]), uint120(spent[i]), uint8(BANDS), 0);
         }
     }
 
-    function _share(Member storage entry, uint256 lowest, uint256 highest) private view returns (uint256) {
-        if (entry.reinstated) return BandPricing.least(terms.labelled);
-        return BandPricing.share(entry.reputation, lowest, highest, terms.parameters, terms.labelled);
+    function _book() private view returns (Book memory) {
+        Member[] memory entries = new Member[](memberCount);
+        for (uint256 i = 0; i < entries.length; ++i) entries[i] = members[i];
+        return Book(entries, _trusted(), settled, _lastAdmission, pool);
     }
 }

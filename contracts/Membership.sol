@@ -45,17 +45,19 @@ abstract contract Membership is Markets {
         uint256 keyLength,
         uint256 urlLength,
         uint32 samples,
+        uint32 claim,
         uint16 sharing
     ) internal {
         _requireAmong(member, having[Status.Invited]);
         require(_isName(name), BadName(name));
         bytes32 padded = bytes32(name);
         require(!_names[padded], NameTaken(padded));
-        require(samples != 0, BadDetails(samples));
+        require(claim != 0 && claim <= samples, BadDetails(claim));
         require(keyLength != 0 && keyLength <= _MAX_KEY_BYTES, BadDetails(keyLength));
         _setDetails(member, urlLength, sharing);
         _names[padded] = true;
         members[member].name = padded;
+        members[member].claim = claim;
         _setStatus(member, Status.Candidate);
         emit MemberRegistered(member, samples, sharing);
     }

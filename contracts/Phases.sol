@@ -63,7 +63,7 @@ abstract contract Phases is Signatures {
             _retry(Phase.Probing);
             return false;
         }
-        if (deadline == 0) _setDeadline(block.timestamp + _allowance());
+        if (deadline == 0) _setDeadline(block.timestamp + _timeLimit());
         return false;
     }
 
@@ -146,7 +146,7 @@ abstract contract Phases is Signatures {
 
     // Zero stands for no round yet, and no timestamp can produce it.
     // slither-disable-next-line incorrect-equality
-    function _allowance() private view returns (uint256) {
+    function _timeLimit() private view returns (uint256) {
         if (phase == Phase.Gathering) return terms.muster;
         // An outage makes one phase long. The last round's pace keeps that from stretching the deadline.
         uint256 elapsed = block.timestamp - _began;

@@ -27,11 +27,13 @@ abstract contract Rounds is Markets {
         bytes32 key,
         bytes calldata levels,
         uint256 shunned,
-        uint256 noteLength
+        uint256 noteLength,
+        uint256 amounts
     ) internal {
         require(levels.length == 0 || levels.length == terms.tensors, BadOffer(levels.length));
         require(noteLength <= _MAX_NOTE_BYTES, BadOffer(noteLength));
         require(shunned >> memberCount == 0, BadOffer(shunned));
+        require(amounts <= memberCount, BadOffer(amounts));
         for (uint256 offset = 0; offset < levels.length; offset += 32) {
             uint256 word = levels.wordAt(offset);
             require(Levels.areValid(word), BadOffer(word));
@@ -53,8 +55,7 @@ abstract contract Rounds is Markets {
         if (attempt == 1) _pace = block.timestamp - _began + 1; // a retry needs no training
         uint256 roster = _selectRoster();
         if (_isQuorum(roster)) {
-            bytes memory bands = _quote(roster.ids());
-            emit RosterSealed(currentRound, roster, bands);
+            _seal(roster);
             _begin(Phase.Summing, roster);
         } else {
             _end(Outcome.TooFew, 0);
@@ -103,6 +104,7 @@ abstract contract Rounds is Markets {
             Trade memory trade = _trades[roster[i]];
             entry.credits = entry.credits + trade.earned - trade.spent;
             ++entry.attended;
+            if (trade.bands != 0) entry.served = true;
             paidIn += trade.spent;
             paidOut += trade.earned;
             emit CreditsSettled(roster[i], trade.earned, trade.spent, entry.credits);

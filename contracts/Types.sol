@@ -9,7 +9,8 @@ uint256 constant MAX_MEMBERS = 256; // so that a set of members fits one word
 enum Market {
     Bands,
     Open,
-    Pairwise
+    Pairwise,
+    Match
 }
 
 enum Status {
@@ -61,17 +62,19 @@ struct Terms {
     uint32 benchmarkEvery; // settled rounds between benchmarks; 0 for admissions only
     uint32 patience; // seconds
     uint32 muster; // seconds for which a quorum of founders waits for the rest
-    uint32 allowance; // credits escrowed for each round's wages; in the open market only
-    bool labelled; // whether the probes have labels; the bands market is more lenient without
+    uint32 budget; // credits escrowed for each round's wages; in the open market only
+    uint32[] prices; // the market's own figures, as its library lays them out
 }
 
-/// A member mints under 2^72 credits, at most twice, and a budget is under 2^64, so no amount comes near 2^128.
+/// @dev A member mints under 2^72 credits, at most twice, and the escrow is under 2^64, so no amount nears 2^120.
 struct Member {
     address account;
     Status status;
     bool reinstated;
     uint16 sharing;
     uint16 reputation;
+    uint32 claim; // what it says that its rows are worth, in evenly mixed rows
+    bool served; // whether it has bought anything yet
     uint128 credits;
     uint32 attended;
     uint32 revision;
@@ -79,7 +82,19 @@ struct Member {
     bytes32 name;
 }
 
+/// @dev One roster member's side of a round.
 struct Trade {
-    uint128 earned;
-    uint128 spent;
+    uint120 earned;
+    uint120 spent;
+    uint8 bands; // that it buys
+    uint8 tier; // in the match market; 0 is the top
+}
+
+/// @dev All of the ledger's state that a price depends on.
+struct Book {
+    Member[] members; // by id
+    uint256 trusted;
+    uint256 settled;
+    uint256 lastAdmission; // how many rounds had settled by then
+    uint256 pool;
 }

@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -43,11 +43,12 @@ def sync_folder(folder: Path) -> None:
 
 
 def write_json(path: Path, content: dict[str, Any], *, private: bool = False) -> None:
+    """As version 1, unless `content` has a `version`."""
     write_atomically(path, json.dumps({"version": 1} | content, indent=2).encode() + b"\n", private=private)
 
 
-def read_versioned(path: Path) -> dict[str, Any]:
-    """A JSON object of format version 1."""
+def read_versioned(path: Path, versions: Sequence[int] = (1,)) -> dict[str, Any]:
+    """A JSON object whose format has one of these versions."""
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -56,9 +57,14 @@ def read_versioned(path: Path) -> dict[str, Any]:
         raise FairmeshError(f"{path} is damaged: {error}") from error
     if not isinstance(content, dict) or "version" not in content:
         raise FairmeshError(f"{path} is damaged, or was not written by fairmesh")
-    if content["version"] != 1:
-        raise FairmeshError(f"{path} has version {content['version']!r}; this fairmesh reads version 1")
+    require_version(path, content["version"], versions)
     return content
+
+
+def require_version(path: Path, version: object, versions: Sequence[int]) -> None:
+    if version not in versions:
+        known = " or ".join(map(str, versions))
+        raise FairmeshError(f"{path} has version {version!r}; this fairmesh reads version {known}")
 
 
 @contextmanager

@@ -36,7 +36,7 @@ async def deploy(rpc: Rpc, account: LocalAccount, terms: Terms) -> str:
             f"with {members} members, this task needs about {needed:,} gas in one transaction, "
             f"and the chain's blocks hold {allowed:,}"
         )
-    gas = 500_000 + 225 * len(artifact.RUNTIME) + 60_000 * len(terms.founders)
+    gas = 500_000 + 225 * len(artifact.BYTECODE) + 60_000 * len(terms.founders)
     try:
         receipt = await rpc.send(account, None, code, gas)
     except Reverted as error:
@@ -129,13 +129,15 @@ def gas_limit(kind: type[calls.Call], size: int, members: int, terms: Terms) -> 
     level_words = -(-terms.tensors // 32)
     gas = 400_000 + 60 * size + 5_000 * members
     if kind in (calls.Ready, calls.Advance, calls.Update, calls.Leave, calls.Dismiss):  # may seal a roster
-        gas += members * (40_000 + 9_000 * level_words) + 30_000 * level_words
-        if terms.allowance:  # an offer may also carry the wages, and its note is read digit by digit
-            gas += 80_000 + 15_000 * members + 400 * min(size, 9 * MAX_MEMBERS)
+        gas += 100_000 + members * (55_000 + 9_000 * level_words) + 30_000 * level_words
+        if terms.market == Market.OPEN:  # an offer may also carry the wages and charges
+            gas += 130_000 + 8_000 * members
         if terms.market == Market.PAIRWISE:
             gas += 1_800 * members**2
     elif kind is calls.Tally:
-        gas += 45_000 * members + 1_100 * members**2
+        gas += 55_000 * members + 1_100 * members**2
+    elif kind is calls.Vouch:  # may mint a balance
+        gas += 15_000 * members
     elif kind is calls.Release:
         gas += 35_000 * members
     return gas

@@ -66,7 +66,7 @@ def _check_node(home: Home, ledger: Ledger, member: int) -> Iterator[str]:
 def _check_report(folder: RunFolder, ledger: Ledger) -> Iterator[str]:
     if not folder.report.exists():
         return
-    report = read_versioned(folder.report)
+    report = read_versioned(folder.report, (1, 2))
     due = [(m.reputation, m.credits, m.earned, m.spent, m.status == Status.TRUSTED) for m in ledger.members]
     try:
         stated = [

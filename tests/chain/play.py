@@ -9,10 +9,15 @@ from eth_utils import keccak
 from fairmesh.chain.client import LedgerClient, deploy
 from fairmesh.protocol.ledger import calls
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion, pack_row
+from fairmesh.protocol.ledger.prices import BandPrices, MatchPrices
 from fairmesh.protocol.ledger.state import Market, Phase, Terms
 from fairmesh.protocol.ledger.twin import benchmark, phases
 
 WORD = bytes(range(32))
+BAND_PRICES = BandPrices(100, 4, 200, 1, 50, 33, 800, 9_200, 100_000, 16, 80)
+# A tier for each halving, and a fifth of the rounds may be missed.
+MATCH_PRICES = MatchPrices(12_500, floors=(5000, 2500, 1250, 0), matched=(SCALE,) * 4)
+PRICES = {Market.BANDS: tuple(BAND_PRICES), Market.MATCH: MATCH_PRICES.pack()}
 
 
 @cache
@@ -20,9 +25,10 @@ def account(index):
     return Account.from_key(keccak(text=f"test member {index}"))
 
 
-def terms(founders, **changes):
+def terms(founders, market=Market.BANDS, **changes):
     addresses = tuple(account(index).address for index in range(founders))
-    return replace(Terms(WORD, addresses, 3, 4, 1000, Market.BANDS, 3000, 0, 10, 60), **changes)
+    usual = Terms(WORD, addresses, 3, 4, 1000, market, 3000, 0, 10, 60, prices=PRICES.get(market, ()))
+    return replace(usual, **changes)
 
 
 def answer(ledger, member, **changes):
@@ -51,7 +57,7 @@ def answer(ledger, member, **changes):
 
 
 def registration(member):
-    return calls.Register(b"peer-%d" % member, b"key", b"http://peer.test", bytes(32), 100, SCALE)
+    return calls.Register(b"peer-%d" % member, b"key", b"http://peer.test", bytes(32), 100, 100, SCALE)
 
 
 def beliefs(values):

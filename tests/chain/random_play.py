@@ -1,22 +1,26 @@
 """Random calls for the differential fuzz: mostly plausible, so that games get far, and often wrong."""
 
-import json
 import random
 from dataclasses import fields, replace
 
 from fairmesh.protocol.ledger import calls
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion, pack_row
+from fairmesh.protocol.ledger.prices import MAX_TIERS, MatchPrices
 from fairmesh.protocol.ledger.state import Market, Phase, Status, to_bitmap
-from fairmesh.protocol.ledger.twin import phases, wages
-from tests.chain.play import WORD, account, answer, registration, terms
+from fairmesh.protocol.ledger.twin import phases
+from tests.chain.play import BAND_PRICES, MATCH_PRICES, WORD, account, answer, registration, terms
 
+MOST = 2**32 - 1
 ACCOUNTS = 12  # more than a word of opinions holds
 NAMES = [b"", b"peer-0", b"peer-1", b"-a", b"a b", b"a\n", b"a\0", b"caf\xe9", b"z" * 32, b"z" * 33, b"9._-Z"]
 SIZES = [0, 1, 2, 4, 31, 32, 64, 256, 257, 512, 513]
 EDGES = {
-    "revision": [0, 1, 2, 2**32 - 1],
-    "round": [0, 1, 2, 2**32 - 1],
-    "samples": [0, 1, 2**32 - 1],
+    "revision": [0, 1, 2, MOST],
+    "round": [0, 1, 2, MOST],
+    "samples": [0, 1, MOST],
+    "claim": [0, 1, MOST],
+    "wages": [(MOST,) * 2, (0,) * (ACCOUNTS + 1)],
+    "charges": [(MOST,) * 2, (0,) * (ACCOUNTS + 1)],
     "sharing": [0, 1, SCALE, SCALE + 1, 2**16 - 1],
     "member": [0, 1, 11, 255, 256, 2**16 - 1],
     "name": NAMES,
@@ -38,9 +42,49 @@ def random_terms(rng, market):
             [7, 1000, 2**64 - 1] if market == Market.PAIRWISE else [1000, 30_000, 2**64 - 1]
         ),
         benchmark_every=rng.choice([0, 0, 1, 3]),
-        allowance=rng.choice([0, 9, 60, 60, 2**32 - 1]) if market == Market.OPEN else 0,
-        labelled=rng.choice([True, False]),
+        budget=rng.choice([0, 9, 60, 60, MOST]) if market == Market.OPEN else 0,
+        prices=random_prices(rng, market),
     )
+
+
+def random_prices(rng, market):
+    """Usual figures, and the most extreme that the ledger accepts."""
+    match market:
+        case Market.BANDS:
+            extremes = dict.fromkeys(
+                ("price", "steep_gap", "gradual_gap", "wide_model", "most_relief"), (1, MOST)
+            )
+            extremes |= dict.fromkeys(("opening_rounds", "equals", "reach"), (0, MOST))
+            extremes |= {"least": (2, 64), "steep": (0, 63), "vesting": (1, MOST)}
+            names = rng.sample(sorted(extremes), rng.choice([0, 3, len(extremes)]))
+            return tuple(BAND_PRICES._replace(**{name: rng.choice(extremes[name]) for name in names}))
+        case Market.MATCH:
+            tiers = rng.choice([1, 4, 4, 8, MAX_TIERS])
+            floors = (*(int(SCALE * 0.5 ** (tier + 1)) for tier in range(tiers - 1)), 0)
+            matched = tuple(rng.choices([0, 3000, SCALE, MOST], k=tiers))
+            return MatchPrices(rng.choice([1, SCALE, SCALE, 12_500, MOST]), floors, matched).pack()
+        case Market.OPEN:
+            return rng.choice([(), (0,), (15,), (MOST,)])
+    return ()
+
+
+def bad_terms():
+    """Each breaks one rule."""
+    founders = terms(3).founders
+    for name in ("rounds", "tensors", "parameters", "patience", "muster"):
+        yield terms(3, **{name: 0})
+    yield from (terms(3, threshold=SCALE + 1), terms(3, budget=1), terms(2))
+    yield replace(terms(3), founders=founders + founders[1:2])
+    zeros = ("price", "least", "steep_gap", "gradual_gap", "wide_model", "most_relief", "vesting")
+    for change in (*({name: 0} for name in zeros), {"least": 65}, {"steep": 64}, {"price": MOST + 1}):
+        yield terms(3, prices=tuple(BAND_PRICES._replace(**change)))
+    for prices in ((), BAND_PRICES[1:], (*BAND_PRICES, 1)):
+        yield terms(3, prices=prices)
+    for floors in ((), (1,), (SCALE + 1, 0), (10, 20, 0), (0,) * (MAX_TIERS + 1)):
+        yield terms(3, Market.MATCH, prices=MatchPrices(SCALE, floors, floors).pack())
+    for prices in ((), MATCH_PRICES._replace(vesting=0).pack(), (*MATCH_PRICES.pack(), 0)):
+        yield terms(3, Market.MATCH, prices=prices)
+    yield from (terms(3, Market.OPEN, prices=(1, 1)), terms(3, Market.PAIRWISE, prices=(1,)))
 
 
 class RandomPlayers:
@@ -86,13 +130,16 @@ class RandomPlayers:
                 return member, answer(ledger, member, opinions=self._beliefs())
             case Phase.READYING:
                 shunned = [self.suspect] * (rng.random() < 0.6) + [rng.randrange(len(ledger.members))]
-                offer = {"levels": self._levels(), "shunned": to_bitmap(shunned), "note": self._note()}
+                offer = {"levels": self._levels(), "shunned": to_bitmap(shunned), **self._payments()}
                 return member, answer(ledger, member, **offer)
         return member, answer(ledger, member)
 
     def _register(self, member):
         member = self.rng.choice(self.ledger.having(Status.INVITED) or [member])
-        return member, replace(registration(member), sharing=self._sharing())
+        claim = self.rng.choice(
+            [1, 100, 100, 150, 300, 300, 700, 1000, MOST if self.rng.random() < 0.2 else 1000]
+        )
+        return member, replace(registration(member), samples=claim, claim=claim, sharing=self._sharing())
 
     def _update(self, _):
         member = self.rng.randrange(len(self.ledger.members))
@@ -126,20 +173,17 @@ class RandomPlayers:
             levels[self.rng.randrange(len(levels))] = self.rng.choice([1, 33, 34, 65, 65, 66, 128, 255])
         return bytes(levels)
 
-    def _note(self):
-        """Most members of a step propose the same wages, which are often just over or under the limit."""
-        ledger = self.ledger
-        if not ledger.terms.allowance:
-            return b'{"pay":"000000001"}'
-        common = random.Random(ledger.step)
-        free = ledger.pool - ledger.terms.allowance * (ledger.terms.rounds - ledger.settled - 1)
-        amounts = [common.randrange(10) for _ in range(common.choice([1, len(ledger.members), 300]))]
+    def _payments(self):
+        """Most members of a step propose the same, which is often just over or under the limit."""
+        ledger, common = self.ledger, random.Random(self.ledger.step)
+        free = ledger.pool - ledger.terms.budget * (ledger.terms.rounds - ledger.settled - 1)
+        sizes = [0, 1, len(ledger.members), len(ledger.members)]
+        wages, charges = ([common.randrange(10) for _ in range(common.choice(sizes))] for _ in range(2))
         if common.random() < 0.5:
-            amounts = [0] * common.choice(ledger.trusted) + [free + common.choice([0, 1])]
-        note = json.dumps(wages.proposal(amounts), separators=(",", ":")).encode()
-        if common.random() < 0.2:
-            note = note[: common.randrange(40)] + common.choice([b"", b"/", b":"])
-        return note if self.rng.random() < 0.85 else self.rng.choice([b"", note[:7], note[:16] + b"7"])
+            wages = [0] * common.choice(ledger.trusted) + [min(MOST, free + common.choice([0, 1]))]
+        if self.rng.random() < 0.15:
+            wages, charges = self.rng.choice([((), ()), (charges, wages), (wages, ())])
+        return {"wages": tuple(wages), "charges": tuple(charges)}
 
     def _sharing(self):
         return self.rng.choice([SCALE, SCALE, SCALE, 1, 156, 157, 5000, self.rng.randint(1, SCALE)])

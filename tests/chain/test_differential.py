@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
@@ -11,15 +10,28 @@ from fairmesh.chain.client import deploy
 from fairmesh.chain.replay import sign
 from fairmesh.chain.rpc import Reverted
 from fairmesh.protocol.ledger import twin
-from fairmesh.protocol.ledger.opinions import Topic, opinion_of
+from fairmesh.protocol.ledger.opinions import SCALE, Topic, opinion_of
+from fairmesh.protocol.ledger.prices import MatchPrices
 from fairmesh.protocol.ledger.state import Exclusion, Market, Outcome, Phase, Status, to_bitmap
-from fairmesh.protocol.ledger.twin import phases
+from fairmesh.protocol.ledger.twin import match, phases
 from tests.chain.bare_evm import bare_evm
 from tests.chain.play import account, convened
-from tests.chain.random_play import RandomPlayers, random_terms
+from tests.chain.random_play import RandomPlayers, bad_terms, random_terms
 
 GAMES = 12
 MOVES = 220
+MARKETS = [*Market, Market.MATCH]  # which has the most branches
+MATCH_BRANCHES = {
+    "the third was promoted",
+    "too few buyers for the stage",
+    "an unserved member lowered the tier",
+    "absence cost a tier",
+    "a newcomer restarted the stages",
+    "a later stage",
+    "a poor buyer",
+    "a seller bought nothing",
+    "rows were capped",
+}
 
 
 @pytest.mark.anyio
@@ -30,12 +42,15 @@ async def test_contract_and_twin_agree():
     settlements = {f"settled in {market.name}" for market in Market}
     expected = {
         *events,
-        *artifact.ERRORS.values(),
+        *set(artifact.ERRORS.values()) - {"BadTerms"},
+        *MATCH_BRANCHES,
         *map(repr, variants),
         *settlements,
         "reinstated",
         "joined",
         "wages paid",
+        "charges paid",
+        "a charge above the balance",
         "wages over the limit",
     }
     seen = Counter()
@@ -48,10 +63,19 @@ async def test_contract_and_twin_agree():
     assert {"retried in PROBING", "retried in READYING"} <= set(seen)
 
 
+@pytest.mark.anyio
+async def test_contract_and_twin_refuse_the_same_terms():
+    with bare_evm() as evm:
+        for bad in bad_terms():
+            with pytest.raises(twin.Refused, match="^BadTerms$"):
+                twin.convene(bad, bytes(32), evm.now)
+            with pytest.raises(twin.Refused, match="^BadTerms$"):
+                await deploy(evm, account(0), bad)
+
+
 async def play_game(evm, seed, seen):
     rng = random.Random(seed)
-    agreed = random_terms(rng, Market(seed % len(Market)))
-    seen[await compare_bad_terms(evm, rng, agreed)] += 1
+    agreed = random_terms(rng, MARKETS[seed % len(MARKETS)])
     client = await convened(evm, agreed)
     ledger = twin.convene(agreed, client.ledger.domain, evm.now)
     seen.update(describe(ledger, ledger.events))
@@ -77,17 +101,6 @@ async def play_game(evm, seed, seen):
     await compare_views(evm, client.address, ledger)
 
 
-async def compare_bad_terms(evm, rng, agreed):
-    zeros = [{name: 0} for name in ("rounds", "tensors", "parameters", "patience", "muster")]
-    founders = [{"founders": agreed.founders[:2]}, {"founders": agreed.founders + agreed.founders[1:2]}]
-    bad = replace(agreed, **rng.choice([*zeros, *founders, {"market": Market.BANDS, "allowance": 1}]))
-    with pytest.raises(twin.Refused) as refusal:
-        twin.convene(bad, bytes(32), evm.now)
-    with pytest.raises(twin.Refused, match=f"^{refusal.value}$"):
-        await deploy(evm, account(0), bad)
-    return str(refusal.value)
-
-
 async def send_unsigned(evm, client, sender, call):
     data = call.calldata(sign(account(99), client.ledger.domain, call))
     with pytest.raises(Reverted) as revert:
@@ -99,7 +112,7 @@ def check_invariants(ledger):
     balances = [member.credits for member in ledger.members]
     assert min(*balances, ledger.pool) >= 0
     assert sum(balances) + ledger.pool == ledger.supply
-    assert ledger.pool >= ledger.terms.allowance * (ledger.terms.rounds - ledger.settled)
+    assert ledger.pool >= ledger.terms.budget * (ledger.terms.rounds - ledger.settled)
     if ledger.phase != Phase.FINISHED and not ledger.deadline:  # then only more answers can move it on
         assert len(phases.answered(ledger)) < phases.quorum(ledger)
 
@@ -112,22 +125,59 @@ def describe(ledger, events):
             yield f"retried in {values[0].name}"
         if name == "CreditsSettled":
             yield f"settled in {ledger.terms.market.name}"
-        if name == "CreditsSettled" and ledger.terms.allowance and values[1]:
-            yield "wages paid"
-        if name == "RosterSealed" and is_over_the_limit(ledger):
-            yield "wages over the limit"
+        if name == "CreditsSettled" and ledger.terms.market == Market.OPEN:
+            yield from (
+                what for what, paid in zip(("wages paid", "charges paid"), values[1:3], strict=True) if paid
+            )
+        if name == "RosterSealed" and ledger.agreed in ledger.sealed.offers.values():
+            yield from describe_payments(ledger.agreed, ledger.sealed.trades)
+        if name == "TiersSet":
+            yield from describe_match(ledger, ledger.sealed)
         if name == "MemberAdmitted" and ledger.members[values[0]].reinstated:
             yield "reinstated"
         if name == "MemberAdmitted" and values[0] >= len(ledger.terms.founders):
             yield "joined"
 
 
-def is_over_the_limit(ledger):
-    trades, digits = ledger.sealed.trades, ledger.agreed_wages[1]
-    offers = ledger.sealed.offers.values()
-    carried = any(offer.step == ledger.agreed_wages[0] for offer in offers)
-    asked = carried and any(int(digits[9 * m :][:9] or 0) for m in trades if len(digits) >= 9 * m + 9)
-    return asked and not any(trade.earned for trade in trades.values())
+def describe_payments(agreed, trades):
+    if any(wage and m in trades and not trades[m].earned for m, wage in enumerate(agreed.wages)):
+        yield "wages over the limit"
+    elif any(m in trades and trades[m].spent < charge for m, charge in enumerate(agreed.charges)):
+        yield "a charge above the balance"
+
+
+def describe_match(ledger, sealed):
+    """The branches that this quote took."""
+    floors, trades = MatchPrices.unpack(ledger.terms.prices).floors, sealed.trades
+    entries = {member: ledger.members[member] for member in ledger.trusted}
+    effective = {member: match.effective_rows(entry) for member, entry in entries.items()}
+    vested = {member: match.vested_rows(ledger, entry) for member, entry in entries.items()}
+
+    def by_floors(rows):
+        return {
+            m: sum(own * SCALE < max(rows.values()) * floor for floor in floors) for m, own in rows.items()
+        }
+
+    placed = match.tiers(ledger)
+    planned = match.schedule(ledger, placed)
+    scheduled, third = planned.stages[planned.stage], sorted(trade.tier for trade in trades.values())[2]
+    total = sum(trade.rows for trade in trades.values())
+    taken = {
+        "the third was promoted": placed != by_floors(vested),
+        "too few buyers for the stage": sealed.tier == third > scheduled,
+        "an unserved member lowered the tier": sealed.tier > max(third, scheduled),
+        "absence cost a tier": any(
+            tier > by_floors(effective)[m] and entries[m].attended < ledger.settled
+            for m, tier in by_floors(vested).items()
+        ),
+        "a newcomer restarted the stages": ledger.last_admission and len(planned.stages) > 1,
+        "a later stage": planned.stage and sealed.tier == scheduled,
+        "a poor buyer": any(trade.bands and trade.spent < total - trade.rows for trade in trades.values()),
+        "a seller bought nothing": any(trade.earned and not trade.bands for trade in trades.values()),
+        "rows were capped": any(trade.rows < effective[m] for m, trade in trades.items()),
+    }
+    assert sum(trade.bands > 0 for trade in trades.values()) >= 3
+    return [branch for branch, was in taken.items() if was]
 
 
 async def compare_views(evm, address, ledger):
@@ -155,6 +205,8 @@ async def compare_views(evm, address, ledger):
             m.reinstated,
             m.sharing,
             m.reputation,
+            m.claim,
+            m.served,
             m.credits,
             m.attended,
             m.revision,

@@ -7,7 +7,7 @@ import pytest
 
 from fairmesh.chain.rpc import TRANSACTION_GAS_CAP
 from fairmesh.protocol.ledger import calls
-from fairmesh.protocol.ledger.state import Market, Outcome, Phase
+from fairmesh.protocol.ledger.state import Market, Outcome, Phase, majority
 from tests.chain.bare_evm import bare_evm
 from tests.chain.play import WORD, account, answer, beliefs, convened, next_member, terms
 
@@ -45,6 +45,7 @@ class Meter:
             changes = {}
             if ledger.phase == Phase.GATHERING:
                 changes = {"rsa_key": rng.randbytes(422), "sharing": rng.randint(3000, 10_000)}
+                changes |= {"samples": 10**6, "claim": rng.randint(100, 10**6)}
             elif ledger.phase == Phase.OPINING:
                 row = [rng.randint(4000, 4500) + 700 * (member % 8) for member in range(len(ledger.members))]
                 changes = {"opinions": beliefs(row)}
@@ -64,7 +65,7 @@ class Meter:
 
 @pytest.mark.parametrize(
     ("size", "market"),
-    [(3, Market.BANDS), *((10, market) for market in Market), (100, Market.BANDS), (100, Market.PAIRWISE)],
+    [(3, Market.MATCH), *((10, market) for market in Market), (100, Market.MATCH), (100, Market.PAIRWISE)],
 )
 async def test_limits_cover_the_last_call_of_every_phase(evm, size, market):
     meter = Meter(evm, await convened(evm, terms(size, market=market, tensors=TENSORS)))
@@ -82,11 +83,11 @@ async def test_limits_cover_the_last_call_of_every_phase(evm, size, market):
 
 @pytest.mark.parametrize("size", [3, 20])
 async def test_limits_cover_an_offer_that_carries_the_longest_wages_and_seals_the_roster(evm, size):
-    meter = Meter(evm, await convened(evm, terms(size, market=Market.OPEN, tensors=TENSORS, allowance=1000)))
+    meter = Meter(evm, await convened(evm, terms(size, market=Market.OPEN, tensors=TENSORS, budget=1000)))
     await meter.play_until(Phase.READYING)
     for member in range(size):
-        note = b'{"pay":"' + b"000000007" * 900 if member >= (size - 1) // 2 else b""
-        await meter.send(member, answer(meter.ledger, member, note=note))
+        amounts = {"wages": (7,) * size, "charges": (1,) * size} if member >= (size - 1) // 2 else {}
+        await meter.send(member, answer(meter.ledger, member, **amounts))
     await meter.play_round()
     assert [member.credits for member in meter.ledger.members] == [7] * size
 
@@ -116,3 +117,15 @@ async def test_limits_cover_the_longest_arguments_and_fining_everyone(evm):
     await meter.play_until(Phase.RELEASING)
     await meter.expire()
     assert meter.ledger.history[0].outcome == Outcome.WITHHELD
+
+
+@pytest.mark.parametrize("size", [4, 20])
+async def test_limits_cover_the_vote_that_reinstates(evm, size):
+    meter = Meter(evm, await convened(evm, terms(size, Market.MATCH)))
+    await meter.play_until(Phase.OPINING)
+    for member in range(size):
+        await meter.send(member, answer(meter.ledger, member, opinions=beliefs([8000] * (size - 1))))
+    await meter.play_until(Phase.READYING)
+    for member in range(majority(size - 1)):
+        await meter.send(member, calls.Vouch(account(size - 1).address, True))
+    assert meter.ledger.members[-1].reinstated

@@ -9,7 +9,7 @@ from fairmesh.protocol.ledger import calls, twin
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion, pack_row, upper_median
 from fairmesh.protocol.ledger.state import Exclusion, Market, Outcome, Phase, Status, to_bitmap
 from fairmesh.protocol.ledger.twin import markets
-from tests.chain.play import WORD, account, answer, beliefs, next_member, registration, terms
+from tests.chain.play import BAND_PRICES, WORD, account, answer, beliefs, next_member, registration, terms
 
 WORKING_PHASES = [phase for phase in Phase if phase not in (Phase.GATHERING, Phase.FINISHED)]
 
@@ -70,8 +70,9 @@ def test_reputation_sets_shares_and_opening_balances(reputations, parameters, sh
 @pytest.mark.parametrize(
     ("reputations", "shares"), [([9000, 8000, 500], [64, 8, 2]), ([9000, 8750, 8700], [64, 64, 64])]
 )
-def test_without_labels_the_lowest_share_is_two_bands_and_more_members_count_as_equals(reputations, shares):
-    game = Game(3, parameters=10**6, threshold=100, labelled=False).rate(reputations).until(Phase.SUMMING)
+def test_the_terms_set_the_lowest_share_and_who_counts_as_equal(reputations, shares):
+    lenient = BAND_PRICES._replace(least=2, equals=300)
+    game = Game(3, parameters=10**6, threshold=100, prices=lenient).rate(reputations).until(Phase.SUMMING)
     assert [trade.bands for trade in game.ledger.sealed.trades.values()] == shares
 
 
@@ -143,7 +144,7 @@ def test_a_majority_reinstates_at_the_lowest_share():
     game.send(0, vouch)
     game.refuses("AlreadyAnswered", 0, vouch)
     game.send(1, vouch)
-    assert game.until(Phase.SUMMING).ledger.sealed.trades[3].bands == markets.LOWEST_SHARE
+    assert game.until(Phase.SUMMING).ledger.sealed.trades[3].bands == BAND_PRICES.least
 
 
 def test_votes_that_became_a_majority_through_departures_can_be_carried():
@@ -193,7 +194,7 @@ def test_an_update_far_above_the_median_sits_out(level, excluded):
 
 def test_a_silent_member_costs_a_retry_with_fresh_keys_and_twice_the_time():
     game = Game(4).until(Phase.SUMMING)
-    used_key, allowance = game.ledger.sealed.offers[0].key, game.ledger.time_limit
+    used_key, time_limit = game.ledger.sealed.offers[0].key, game.ledger.time_limit
     game.answer(0, 1, 2)
     game.now = game.ledger.deadline
     assert game.send(0, calls.Advance(game.ledger.step)) == []
@@ -202,7 +203,7 @@ def test_a_silent_member_costs_a_retry_with_fresh_keys_and_twice_the_time():
     game.answer(0, 1, 2)
     game.expire()
     assert (game.ledger.round, game.ledger.attempt, game.ledger.panel) == (1, 2, {0, 1, 2})
-    assert game.ledger.time_limit == 2 * allowance
+    assert game.ledger.time_limit == 2 * time_limit
 
 
 @pytest.mark.parametrize(
@@ -233,6 +234,8 @@ def test_a_member_registers_once_under_a_name_of_its_own():
     game.refuses("NameTaken", 1, registration(0))
     game.refuses("BadName", 1, answer(game.ledger, 1, name=b"../peer"))
     game.refuses("BadDetails", 1, answer(game.ledger, 1, sharing=0))
+    game.refuses("BadDetails", 1, answer(game.ledger, 1, claim=0))
+    game.refuses("BadDetails", 1, answer(game.ledger, 1, samples=5, claim=6))
 
 
 def test_a_round_without_its_quorum_gives_way_to_a_newcomer():

@@ -8,9 +8,10 @@ from typing import Any
 
 from eth_utils.crypto import keccak
 
-from fairmesh.protocol.ledger import calls
+from fairmesh.protocol.ledger import calls, prices
+from fairmesh.protocol.ledger.opinions import SCALE
 from fairmesh.protocol.ledger.state import MAX_MEMBERS, MIN_ROSTER, Event, Ledger, Market, Phase, Terms
-from fairmesh.protocol.ledger.twin import benchmark, membership, phases, rounds
+from fairmesh.protocol.ledger.twin import benchmark, membership, payments, phases, rounds
 from fairmesh.protocol.ledger.twin.phases import Refused, require
 
 __all__ = ["Refused", "apply", "convene"]
@@ -51,6 +52,9 @@ def convene(terms: Terms, domain: bytes, now: int) -> Ledger:
     require(MIN_ROSTER <= len(set(founders)) == len(founders) <= MAX_MEMBERS, "BadTerms")
     require(min(terms.rounds, terms.tensors, terms.parameters, terms.patience, terms.muster) > 0, "BadTerms")
     require(not terms.budget or terms.market == Market.OPEN, "BadTerms")
+    require(0 <= terms.threshold <= SCALE, "BadTerms")
+    require(all(0 <= figure <= payments.MAX_AMOUNT for figure in (terms.budget, *terms.prices)), "BadTerms")
+    require(prices.are_sound(terms.market, terms.prices), "BadTerms")
     budget = terms.budget * terms.rounds
     ledger = Ledger(terms, domain, transcript=domain, pool=budget, supply=budget)
     for address in founders:
@@ -65,6 +69,7 @@ def apply(ledger: Ledger, sender: str, call: calls.Call, now: int, content: byte
     `content` is the call's `content_hash`, where that is at hand.
     """
     require(sender in ledger.ids, "NotMember")
+    content = content or calls.content_hash(call.selector(), call.arguments())
     earlier, ledger.events = ledger.events, []
     try:
         _HANDLERS[type(call)](ledger, ledger.ids[sender], call)
@@ -74,7 +79,6 @@ def apply(ledger: Ledger, sender: str, call: calls.Call, now: int, content: byte
     expired = isinstance(call, calls.Advance)
     if isinstance(call, calls.Advance) and not (call.step == ledger.step and 0 < ledger.deadline < now):
         return []
-    content = content or calls.content_hash(call.selector(), call.arguments())
     ledger.transcript = keccak(ledger.transcript + bytes.fromhex(sender[2:]) + content)
     while phases.is_over(ledger, now, expired=expired):  # a new gathering may have its quorum already
         _CLOSERS[ledger.phase](ledger, now)

@@ -35,7 +35,7 @@ def vested_rows(ledger: Ledger, member: Member) -> int:
 
 
 def tiers(ledger: Ledger) -> dict[int, int]:
-    """Of the trusted set. A model takes three buyers, so a third that is alone in its tier joins the second."""
+    """Of the trusted set. A model takes three buyers, so a third alone in its tier joins the second."""
     floors = MatchPrices.unpack(ledger.terms.prices).floors
     rows = {member: vested_rows(ledger, ledger.members[member]) for member in ledger.trusted}
     top = max(rows.values())
@@ -83,8 +83,8 @@ def quote(ledger: Ledger, roster: Collection[int]) -> tuple[int, dict[int, Trade
 def _tier_to_train(ledger: Ledger, placed: dict[int, int], roster: Collection[int]) -> int:
     """The scheduled one, or a lower one if that would lack buyers or pass over a member that has had nothing.
 
-    Those below a tier add nearly the same update to one sum as to the next, so the difference of two sums holds
-    the buyers' updates alone. With fewer than three buyers, it would expose one.
+    Those below a tier add nearly the same update to one sum as to the next, so the difference of two sums
+    holds the buyers' updates alone. With fewer than three buyers, it would expose one.
     """
     planned = schedule(ledger, placed)
     third = sorted(placed[member] for member in roster)[MIN_ROSTER - 1]
