@@ -10,9 +10,10 @@ from importlib import import_module
 import torch
 import uvloop
 
-from fairmesh.commands.output import say
+from fairmesh.commands.output import print_wrapped, say
 from fairmesh.commands.results import Progress
 from fairmesh.errors import FairmeshError
+from fairmesh.explorer.rows import tell_in_rows
 from fairmesh.node.dashboard import invitation
 from fairmesh.node.logs import start_logging
 from fairmesh.node.service import Node, NodeSpec, running
@@ -43,17 +44,20 @@ async def _attend(spec: NodeSpec, keep: bool) -> None:
         finally:
             folder = await asyncio.to_thread(node.export)
         state = node.runner.core.state
-        facts = state.checkpoint.facts
+        facts, me = state.checkpoint.facts, state.ledger.ids.get(state.profile.address)
+        for line in () if me is None else tell_in_rows(state.ledger, me, own=True):
+            print_wrapped(line)
         latest = facts.latest_scores
         for name, alone in facts.standalone_scores.items():
             print(f"{name} on your hold-out: {latest.get(name, alone):.4f} (standalone {alone:.4f})")
-        print(f"Your model is in {folder}", flush=True)
+        print(f"Your model is in {folder}")
+        print(
+            f"Beside it are {spec.home.general.name}/, as bought, and {spec.home.standalone.name}/",
+            flush=True,
+        )
         if keep:
             await asyncio.Event().wait()
-        if state.profile.address in state.ledger.ids and state.entry.status in (
-            Status.EXPELLED,
-            Status.DISMISSED,
-        ):
+        if me is not None and state.entry.status in (Status.EXPELLED, Status.DISMISSED):
             raise FairmeshError(f"{spec.site.name} was {state.entry.status.name.lower()}")
 
 

@@ -21,7 +21,10 @@ PASSPHRASE = "FAIRMESH_PASSPHRASE"
 
 Data = Annotated[str, Option(metavar="PATH", help="Your own data.", show_default=False)]
 Probes = Annotated[
-    str | None, Option(metavar="FILE", help="A public sample that all members hold, to benchmark on.")
+    str | None,
+    Option(
+        metavar="FILE", help="A public sample that all hold, if the mechanism uses probes (match doesn't)."
+    ),
 ]
 
 
@@ -142,7 +145,10 @@ def join(
         Path | None, Option(metavar="FILE.toml", help="A data section for your file, over the task's.")
     ] = None,
     sharing: Annotated[
-        float, Option(help="The share of your update that you offer. You can buy no more.")
+        float,
+        Option(
+            help="The share of your rows that you train on and are credited for; under bands, of your update."
+        ),
     ] = 1.0,
     min_roster: Annotated[int, Option(help="Add your update to no sum of fewer members.")] = 3,
     allow: Annotated[

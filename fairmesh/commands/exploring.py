@@ -7,14 +7,17 @@ from contextlib import suppress
 from statistics import median_high
 from typing import Literal
 
+from pydantic import BaseModel
+
 from fairmesh.commands.output import print_table, print_wrapped, printable
 from fairmesh.errors import FairmeshError
 from fairmesh.explorer import views
 from fairmesh.explorer.chronicle import Chronicle
 from fairmesh.explorer.explanation import Section, explain
-from fairmesh.explorer.transactions import CSV_HEADER, Query, TransactionView, csv_lines, find_member, search
+from fairmesh.explorer.transactions import Query, TransactionView, csv_header, csv_lines, find_member, search
+from fairmesh.explorer.wording import wording_of
 from fairmesh.protocol.ledger.opinions import Topic
-from fairmesh.protocol.ledger.state import Ledger, Market
+from fairmesh.protocol.ledger.state import Ledger
 
 Form = Literal["text", "json", "csv"]
 Replay = Callable[..., Ledger]  # one of lab.history's, with its source given
@@ -23,12 +26,13 @@ _WIDEST_MATRIX = 10  # members; beyond that, a summary
 _LATEST = 20  # rounds and incidents
 
 
-def show(replay: Replay, member: str | None, *, as_json: bool) -> None:
-    """The whole ledger, or the explanation of one member."""
+def show(replay: Replay, member: str | None, *, as_json: bool, reader: str | None = None) -> None:
+    """The whole ledger, or the explanation of one member. `reader` is the address of whoever asks."""
     chronicle = Chronicle()
     ledger = replay(chronicle.record)
     if member is not None:
-        sections = explain(ledger, chronicle, find_member(ledger, member))
+        index = find_member(ledger, member)
+        sections = explain(ledger, chronicle, index, own=ledger.members[index].address == reader)
         if as_json:
             print(json.dumps([section.model_dump() for section in sections], indent=2))
         else:
@@ -46,13 +50,13 @@ def list_transactions(replay: Replay, query: Query, form: Form, *, follow: bool)
         nonlocal seen, shown
         found = search(ledger, chronicle, query, range((seen or 0) + 1, len(chronicle.calls) + 1))
         if seen is None and form == "csv":
-            sys.stdout.write(CSV_HEADER)
+            sys.stdout.write(csv_header(ledger))
         elif seen is None and form == "text" and query.round and query.round <= len(ledger.history):
-            _print_round(views.view_round(ledger, ledger.history[query.round - 1]))
+            _print_round(ledger, views.view_round(ledger, ledger.history[query.round - 1]))
         for transaction in found:
             shown += 1
             if form == "csv":
-                sys.stdout.writelines(csv_lines(transaction))
+                sys.stdout.writelines(csv_lines(ledger, transaction))
             elif form == "json":
                 print(json.dumps(transaction.model_dump()))
             else:
@@ -70,18 +74,17 @@ def list_transactions(replay: Replay, query: Query, form: Form, *, follow: bool)
 
 
 def _print_overview(ledger: Ledger, chronicle: Chronicle) -> None:
-    phase, members = views.view_phase(ledger), [views.view_member(member) for member in ledger.members]
+    phase, members = views.view_phase(ledger), views.view_members(ledger)
+    wording = wording_of(ledger.terms)
     waiting = f", waiting for {', '.join(phase.awaited)}" if phase.awaited else ""
     print_wrapped(f"{phase.rounds_settled} of {phase.rounds_planned} rounds settled; {phase.phase}{waiting}")
     print_wrapped(f"Trusted set: {', '.join(ledger.names(ledger.trusted)) or 'empty'}")
     print()
+    columns = {name: name for name in ("status", "samples", "sharing", "reputation")} | wording.member_columns
     print_table(
         "Members",
-        ("member", "status", "samples", "sharing", "reputation", "credits", "earned", "spent"),
-        [
-            (m.name, m.status, m.samples, m.sharing, m.reputation, m.credits, m.earned, m.spent)
-            for m in members
-        ],
+        ("member", *_titles(columns), "credits", "earned", "spent"),
+        [(m.name, *_cells(m, columns), m.credits, m.earned, m.spent) for m in members],
         text=(0, 1),
     )
     quality, conduct = (views.view_matrix(ledger, topic) for topic in Topic)
@@ -95,11 +98,19 @@ def _print_overview(ledger: Ledger, chronicle: Chronicle) -> None:
             text=range(4),
         )
     rounds = [views.view_round(ledger, ended) for ended in ledger.history[-_LATEST:]]
+    columns = wording.round_columns
     print_table(
         "Rounds" + _hidden(len(ledger.history) - len(rounds)),
-        ("round", "outcome", "attempts", "members", "bands bought", "credits paid"),
+        ("round", "outcome", "attempts", "members", *_titles(columns), "credits paid"),
         [
-            (r.round, r.outcome, r.attempts, len(r.trades), _bands(ledger, r), sum(t.spent for t in r.trades))
+            (
+                r.round,
+                r.outcome,
+                r.attempts,
+                len(r.trades),
+                *_cells(r, columns),
+                sum(t.spent for t in r.trades),
+            )
             for r in rounds
         ],
         text=(1,),
@@ -107,11 +118,12 @@ def _print_overview(ledger: Ledger, chronicle: Chronicle) -> None:
     print("For more: --explain NAME, --member NAME, --round N, --transaction N")
 
 
-def _print_round(ended: views.RoundView) -> None:
+def _print_round(ledger: Ledger, ended: views.RoundView) -> None:
+    columns = wording_of(ledger.terms).trade_columns
     print_table(
         f"Round {ended.round}: {ended.outcome}",
-        ("member", "bands", "earned", "spent"),
-        [(trade.name, trade.bands, trade.earned, trade.spent) for trade in ended.trades],
+        ("member", *_titles(columns), "earned", "spent"),
+        [(trade.name, *_cells(trade, columns), trade.earned, trade.spent) for trade in ended.trades],
     )
     for note in ended.notes:
         print_wrapped(note)
@@ -158,11 +170,12 @@ def _print_opinions(title: str, names: list[str], rows: list[list[float | None]]
         print_table(f"{title} in each member", ("member", "opinions", "lowest", "median", "highest"), summary)
 
 
-def _bands(ledger: Ledger, ended: views.RoundView) -> str:
-    bought = {trade.bands for trade in ended.trades}
-    if ended.outcome != "settled" or ledger.terms.market != Market.BANDS:
-        return "-"
-    return f"{min(bought)} to {max(bought)}" if len(bought) > 1 else str(min(bought))
+def _titles(columns: dict[str, str]) -> list[str]:
+    return [title.lower() for title in columns.values()]
+
+
+def _cells(view: BaseModel, columns: dict[str, str]) -> list[object]:
+    return [getattr(view, field) for field in columns]
 
 
 def _hidden(count: int) -> str:

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from fairmesh.commands.output import printable, say
 from fairmesh.errors import FairmeshError
+from fairmesh.node.storage.home import Home
 
 
 def ledger(
@@ -48,6 +49,7 @@ def ledger(
         raise FairmeshError("--explain goes with no other option but --json")
 
     from fairmesh.commands import exploring
+    from fairmesh.crypto.identity import read_address
     from fairmesh.explorer.transactions import Query
     from fairmesh.lab import history
 
@@ -59,7 +61,9 @@ def ledger(
         form: exploring.Form = "csv" if as_csv else "json" if as_json else "text"
         exploring.list_transactions(replay, Query(member, round_, transaction), form, follow=follow)
     else:
-        exploring.show(replay, explain, as_json=as_json)
+        identity = Home(folder).identity if folder and explain else None
+        reader = read_address(identity) if identity and identity.exists() else None
+        exploring.show(replay, explain, as_json=as_json, reader=reader)
 
 
 def audit(folder: Annotated[Path, Argument(metavar="DIR", help="The folder of a run or of a node.")]) -> None:
@@ -76,7 +80,8 @@ def audit(folder: Annotated[Path, Argument(metavar="DIR", help="The folder of a 
 
 def predict(
     model_dir: Annotated[
-        Path, Argument(metavar="MODEL_DIR", help="An exported model: DIR/peers/NAME/model, or HOME/model.")
+        Path,
+        Argument(metavar="MODEL_DIR", help="model, general or standalone, in DIR/peers/NAME or in HOME."),
     ],
     file: Annotated[str, Argument(metavar="FILE", help="Rows or images to predict for.")],
     model: Annotated[

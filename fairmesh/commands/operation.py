@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from typer import Argument, Option
 
 from fairmesh.commands.options import HomePath
-from fairmesh.commands.output import printable
+from fairmesh.commands.output import print_wrapped, printable
 from fairmesh.errors import FairmeshError
 from fairmesh.files import read_versioned
 from fairmesh.node.dashboard import invitation, link
@@ -36,13 +36,14 @@ def status(
     standing = "not admitted yet"
     if member:
         standing = f"{member['status']}, reputation {member['reputation']}, {member['credits']} credits"
+    bought = {} if node["summary"] else {_ask(home, "GET", "/wording")["bought"].lower(): node["bought"]}
     lines = {
         node["name"]: standing + (", paused" if node["paused"] else ""),
         "rounds settled": f"{node['rounds_settled']} of {node['rounds_planned']}",
         "phase": node["phase"],
         "waiting for": ", ".join(node["awaited"]),
         "working on": node["activity"],
-        "bands bought": node["bands"],
+        **bought,
         **{
             f"{name} on its hold-out": f"{node['latest'].get(name, alone):.4f} (standalone {alone:.4f})"
             for name, alone in node["standalone"].items()
@@ -59,6 +60,8 @@ def status(
     for name, value in lines.items():
         if value:
             print(printable(f"{name}: {value}"))
+    for line in node["summary"]:
+        print_wrapped(line)
 
 
 def admit(

@@ -41,7 +41,10 @@ Patience = Annotated[
     Option(metavar="SECONDS", help="The least wait for a silent member.", show_default="60; 30 in a launch"),
 ]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-Epsilon = Annotated[float | None, Option(help="The privacy budget for private probes.", show_default="4")]
+Epsilon = Annotated[
+    float | None,
+    Option(help="The privacy budget for private probes, if the mechanism uses probes.", show_default="4"),
+]
 TrainEpsilon = Annotated[
     float | None, Option(help="Train with DP-SGD, spending this budget over the whole task.")
 ]

@@ -28,9 +28,14 @@ def print_wrapped(text: str, indent: str = "") -> None:
 
 
 def print_table(
-    title: str, header: Sequence[str], rows: Iterable[Sequence[object]], *, text: Sequence[int] = (0,)
+    title: str,
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    text: Sequence[int] = (0,),
+    notes: Sequence[str] = (),
 ) -> None:
-    """Columns are aligned as numbers, except those in `text`."""
+    """Columns are aligned as numbers, except those in `text`. A cell that is None shows a dash."""
     table = Table(
         box=box.SIMPLE_HEAD,
         pad_edge=False,
@@ -40,10 +45,12 @@ def print_table(
     for index, name in enumerate(header):
         table.add_column(name, justify="left" if index in text else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(printable(str(cell)) for cell in row))
+        table.add_row(*("-" if cell is None else printable(str(cell)) for cell in row))
     console = Console(markup=False, highlight=False, emoji=False, width=_width())
     console.print(printable(title), style="bold")
     console.print(table)
+    for note in notes:
+        console.print(printable(note))
     console.print()
 
 

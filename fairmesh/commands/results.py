@@ -66,24 +66,7 @@ class Progress:
 
 
 def print_report(report: Report, folder: RunFolder) -> None:
-    header = ("member", "samples", "alone", "final", "gain", "reputation", "bands", "earned", "spent", "")
-    rows = [
-        (
-            peer.name,
-            peer.samples,
-            f"{peer.standalone:.4f}",
-            f"{peer.final:.4f}",
-            f"{peer.final - peer.standalone:+.4f}",
-            peer.reputation,
-            peer.bands,
-            peer.earned,
-            peer.spent,
-            _remark(peer),
-        )
-        for peer in report.peers
-    ]
-    title = f"{report.metric} on the test set: standalone, and after {report.rounds_settled} rounds"
-    print_table(title, header, rows, text=(0, 9))
+    _print_members(report)
     if others := [name for name in report.peers[0].final_scores if name != report.metric]:
         cells = [
             (
@@ -92,15 +75,51 @@ def print_report(report: Report, folder: RunFolder) -> None:
             )
             for peer in report.peers
         ]
-        print_table("Other measures, standalone > final", ("member", *others), cells)
+        print_table("Other measures, alone > general", ("member", *others), cells)
+    if sampled := [peer for peer in report.peers if peer.standalone_with_probes is not None]:
+        print_table(
+            "What each reaches without joining, if it also trains on the labelled public sample",
+            ("member", "alone, with the sample", "general", "gain"),
+            [(peer.name, *_compared(peer.standalone_with_probes, peer.final)) for peer in sampled],
+        )
     for name, scores in report.baseline_scores.items():
         print(f"{name} baseline: " + ", ".join(f"{metric} {value:.4f}" for metric, value in scores.items()))
     card = report.scorecard
     pearson = "undefined" if card.pearson is None else f"{card.pearson:.3f}"
     print(f"Pearson {pearson}, smallest gain {card.smallest_gain:+.4f}, mean gain {card.mean_gain:+.4f}")
-    print(
-        f"Report: {folder.page} (and {folder.report.name})\nModels: {folder.home('NAME').model}", flush=True
+    print(f"Report: {folder.page} (and {folder.report.name})")
+    home = folder.home("NAME")
+    print(f"Models: {home.model}, beside {home.general.name} and {home.standalone.name}", flush=True)
+
+
+def _print_members(report: Report) -> None:
+    tiered = any(peer.effective_rows is not None for peer in report.peers)
+    share = ("effective\nrows", "tier") if tiered else ("reputation", "bands")
+    scores = ("test set\nalone", "test set\ngeneral", "gain", "own kind\nalone", "own kind\nmodel", "gain")
+    rows = [
+        (
+            peer.name,
+            peer.samples,
+            *((peer.effective_rows, peer.tier) if tiered else (peer.reputation, peer.bands)),
+            *_compared(peer.standalone, peer.final),
+            *_compared(peer.own_standalone, peer.own_final),
+        )
+        for peer in report.peers
+    ]
+    title = f"{report.metric} after {report.rounds_settled} rounds"
+    legend = (
+        *["effective rows: its training rows, as far as they count; tier 0 is the top"] * tiered,
+        "test set: the same rows for all; `general` is the model as bought",
+        "own kind: rows like the member's own; `model` is the one to use, fitted to its rows",
     )
+    remarked = [f"{peer.name}: {remark}" for peer in report.peers if (remark := _remark(peer))]
+    print_table(title, ("member", "rows", *share, *scores), rows, notes=(*legend, *remarked))
+
+
+def _compared(before: float | None, after: float | None) -> tuple[str | None, ...]:
+    if before is None or after is None:
+        return None, None, None
+    return f"{before:.4f}", f"{after:.4f}", f"{after - before:+.4f}"
 
 
 def _remark(peer: PeerResult) -> str:

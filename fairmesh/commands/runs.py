@@ -84,12 +84,16 @@ class RunOptions:
         str | None,
         Option(
             metavar="FILE",
-            help="A public sample to benchmark on, or `private` for synthetic probes.",
+            help="If the mechanism uses probes (match doesn't): a public sample, or `private`.",
             show_default="rows held back from one --data; private with several",
         ),
     ] = None
     baselines: Annotated[
-        bool, Option("--baselines", help="Also train plain FedAvg and a centralized model.")
+        bool,
+        Option(
+            "--baselines",
+            help="Also train FedAvg, a centralized model, and each member with any public sample.",
+        ),
     ] = False
     cheat: Annotated[
         list[str] | None,
@@ -100,7 +104,9 @@ class RunOptions:
     sharing: Annotated[
         list[float] | None,
         Option(
-            metavar="LEVEL", help="A peer adds to this share of the bands, and buys no more. One for each."
+            metavar="LEVEL",
+            help="The share of its rows that a peer trains on and is credited for; under bands, of its "
+            "update. One for each peer.",
         ),
     ] = None
     epsilon: options.Epsilon = None
@@ -147,23 +153,24 @@ def fresh_folder() -> Path:
     return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
-def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
-    """In place of the command's first parameter, show typer the fields of RunOptions that it lacks."""
-    _, *own = inspect.signature(command).parameters.values()
-    taken = {parameter.name for parameter in own}
-    shared = [field for field in inspect.signature(RunOptions).parameters.values() if field.name not in taken]
+class WithRunOptions:
+    """A command whose first parameter typer sees as the fields of RunOptions that the command lacks."""
 
-    @functools.wraps(command)
-    def expanded(**values: Any) -> None:
-        command(RunOptions(**{field.name: values.pop(field.name) for field in shared}), **values)
+    def __init__(self, command: Callable[..., None]) -> None:
+        functools.update_wrapper(self, command)
+        _, *own = inspect.signature(command).parameters.values()
+        taken = {parameter.name for parameter in own}
+        fields = inspect.signature(RunOptions).parameters.values()
+        self._command, self._shared = command, [field for field in fields if field.name not in taken]
+        parameters = [*self._shared, *own]
+        self.__signature__ = inspect.Signature(parameters)
+        self.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
 
-    parameters = [*shared, *own]
-    vars(expanded)["__signature__"] = inspect.Signature(parameters)
-    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return expanded
+    def __call__(self, **values: Any) -> None:
+        self._command(RunOptions(**{field.name: values.pop(field.name) for field in self._shared}), **values)
 
 
-@with_run_options
+@WithRunOptions
 def launch(
     run: RunOptions,
     rpc: Annotated[str | None, Option(metavar="URL", help="Use this EVM chain, not a local one.")] = None,
@@ -199,7 +206,7 @@ def launch(
                     signal.pause()
 
 
-@with_run_options
+@WithRunOptions
 def simulate(run: RunOptions, ray: Ray = None) -> None:
     """The same run as `launch`, with the same models, in one process and without a chain."""
     request = run.check()

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from fairmesh.commands.output import print_table, say
-from fairmesh.commands.runs import Ray, RunOptions, fresh_folder, resumable, with_run_options
+from fairmesh.commands.runs import Ray, RunOptions, WithRunOptions, fresh_folder, resumable
 from fairmesh.errors import FairmeshError
 
 if TYPE_CHECKING:
     from fairmesh.lab.report import Report
 
 
-@with_run_options
+@WithRunOptions
 def sweep(
     run: RunOptions,
     mechanism: Annotated[

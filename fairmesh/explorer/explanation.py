@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from pydantic import BaseModel, Field
 
 from fairmesh.explorer.chronicle import Chronicle
+from fairmesh.explorer.purchases import has_charges, has_credits, last_purchase
+from fairmesh.explorer.rows import percent, tell_in_rows
 from fairmesh.protocol.ledger.opinions import SCALE, Topic, opinion_of
+from fairmesh.protocol.ledger.prices import BandPrices
 from fairmesh.protocol.ledger.state import BANDS, MIN_ROSTER, Ledger, Market, Round, Status
 from fairmesh.protocol.ledger.twin import markets
 
@@ -25,11 +28,16 @@ class Section(BaseModel):
     lines: list[str] = Field(examples=[["Its reputation is their median: 8,120."]])
 
 
-def explain(ledger: Ledger, chronicle: Chronicle, member: int) -> list[Section]:
-    parts = {"Standing": _standing, "Reputation": _reputation, "Share": _share, "Credits": _credits}
-    return [
-        Section(title=title, lines=list(part(ledger, chronicle, member))) for title, part in parts.items()
-    ]
+def explain(ledger: Ledger, chronicle: Chronicle, member: int, *, own: bool = False) -> list[Section]:
+    """`own` says that the reader is that member."""
+    in_rows = ledger.terms.market == Market.MATCH
+    parts = {
+        "Standing": _standing(ledger, chronicle, member),
+        "Reputation": _reputation(ledger, chronicle, member),
+        "Share": _rows(ledger, member, own) if in_rows else _share(ledger, chronicle, member),
+        "Credits": _credits(ledger, chronicle, member),
+    }
+    return [Section(title=title, lines=list(lines)) for title, lines in parts.items()]
 
 
 def _standing(ledger: Ledger, chronicle: Chronicle, member: int) -> Iterator[str]:
@@ -49,6 +57,7 @@ def _reputation(ledger: Ledger, chronicle: Chronicle, member: int) -> Iterator[s
         yield "It has taken part in no benchmark, so it has none yet."
         return
     panel, then = chronicle.benchmarks[member]
+    of_claim = ledger.terms.market == Market.MATCH
     beliefs = {
         holder: opinion_of(then.members[holder].opinions[Topic.QUALITY], member).belief
         for holder in panel
@@ -56,20 +65,37 @@ def _reputation(ledger: Ledger, chronicle: Chronicle, member: int) -> Iterator[s
     }
     yield (
         f"In benchmark {then.epoch}, its latest, the {len(beliefs)} other members posted their belief in "
-        f"its quality, from 0 to {SCALE:,}: {_listed(ledger, beliefs)}."
+        f"its {'claim' if of_claim else 'quality'}, from 0 to {SCALE:,}: {_listed(ledger, beliefs)}."
     )
     reputation = then.members[member].reputation
     middle = " (the higher of the middle two)" if len(beliefs) % 2 == 0 else ""
     yield f"Its reputation is their median{middle}: {reputation:,}."
-    others = [then.members[m].reputation for m in panel]
-    rank = 1 + sum(other > reputation for other in others)
-    yield f"That is place {rank} of {len(panel)}; reputations ran from {min(others):,} to {max(others):,}."
+    if of_claim:
+        claim = then.members[member].claim
+        yield f"That is the share of its claim that is believed: {percent(reputation)} of {claim:,} rows."
+    else:
+        others = [then.members[m].reputation for m in panel]
+        rank = 1 + sum(other > reputation for other in others)
+        span = f"from {min(others):,} to {max(others):,}"
+        yield f"That is place {rank} of {len(panel)}; reputations ran {span}."
     if ledger.members[member].reinstated:
         yield "As a majority vouched for it, no benchmark can expel it."
+    elif ledger.terms.threshold == 1:
+        yield "In this task only a reputation of 0 expels."
     elif ledger.terms.threshold:
         yield f"In this task a reputation below {ledger.terms.threshold:,} expels."
     else:
         yield "In this task no reputation is low enough to expel."
+
+
+def _rows(ledger: Ledger, member: int, own: bool) -> Iterator[str]:
+    yield from tell_in_rows(ledger, member, own=own)
+    if bought := last_purchase(ledger, member):
+        trade = bought.trades[member]
+        yield (
+            f"That purchase was in round {bought.number}. At a credit for each of the others' rows it cost "
+            f"{trade.spent:,}, and the rows given earned {trade.earned:,}."
+        )
 
 
 def _share(ledger: Ledger, chronicle: Chronicle, member: int) -> Iterator[str]:
@@ -96,6 +122,7 @@ def _least_of(limits: dict[str, int], bands: int) -> Iterator[str]:
 
 def _bands(then: Ledger, ended: Round, member: int) -> Iterator[str]:
     entry, trade = then.members[member], ended.trades[member]
+    price = BandPrices(*then.terms.prices).price
     best = max(then.members[m].reputation for m in then.trusted)
     worth = f"for its reputation of {entry.reputation:,}, where the best is {best:,}"
     attendance = f"for having attended {entry.attended} of the {then.settled} rounds before"
@@ -103,12 +130,12 @@ def _bands(then: Ledger, ended: Round, member: int) -> Iterator[str]:
         "for a reinstated member" if entry.reinstated else worth: markets.share(then, member),
         **_sharing_limits(ended, member),
         attendance: markets.vested(then, member),
-        f"that its {entry.credits:,} credits could pay for": entry.credits // markets.BAND_PRICE,
+        f"that its {entry.credits:,} credits could pay for": entry.credits // price,
     }
     yield f"In round {ended.number}, its latest, it bought {trade.bands} of {BANDS} bands, the least of:"
     yield from _least_of(limits, trade.bands)
     pot = sum(other.spent for other in ended.trades.values()) + then.pool
-    yield f"At {markets.BAND_PRICE} credits a band, it paid {trade.spent:,}."
+    yield f"At {price} credits a band, it paid {trade.spent:,}."
     yield (
         f"The round's pot of {pot:,} credits was split by the bands that each member was entitled to, "
         f"and it earned {trade.earned:,}."
@@ -116,18 +143,26 @@ def _bands(then: Ledger, ended: Round, member: int) -> Iterator[str]:
 
 
 def _open(then: Ledger, ended: Round, member: int) -> Iterator[str]:
-    bands = ended.trades[member].bands
+    trade = ended.trades[member]
+    bands = trade.bands
     yield f"In round {ended.number}, its latest, it was allowed {bands} of {BANDS} bands, the least of:"
     yield from _least_of(_sharing_limits(ended, member), bands)
     yield (
         "The ledger sets no price in this task. The task's mechanism decides what each member receives "
         "within that limit, and the ledger doesn't record it."
     )
-    if then.terms.allowance:
+    if has_charges(then.terms):
+        yield (
+            f"A majority proposes the round's wages and charges. This member got {trade.earned:,}, "
+            f"and paid {trade.spent:,} of its {then.members[member].credits:,} credits."
+        )
+    elif then.terms.budget:
         yield (
             f"The escrow held {then.pool:,} credits. It pays the wages that a majority proposes, "
-            f"and this member got {ended.trades[member].earned:,}."
+            f"and this member got {trade.earned:,}."
         )
+        if trade.spent:
+            yield f"A majority also proposed a charge, and it paid {trade.spent:,}."
 
 
 def _pairwise(then: Ledger, ended: Round, member: int) -> Iterator[str]:
@@ -147,7 +182,7 @@ _MARKETS = {Market.BANDS: _bands, Market.OPEN: _open, Market.PAIRWISE: _pairwise
 
 def _credits(ledger: Ledger, chronicle: Chronicle, member: int) -> Iterator[str]:
     entry = ledger.members[member]
-    if ledger.terms.market == Market.OPEN and not ledger.terms.allowance:
+    if not has_credits(ledger.terms):
         yield "No credits change hands in this task."
         return
     terms = [f"{chronicle.minted[member]:,} on admission + {entry.earned:,} earned - {entry.spent:,} spent"]

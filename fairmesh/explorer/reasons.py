@@ -1,7 +1,7 @@
 """Why a member was removed or missed a round, as far as the public ledger shows it."""
 
 from fairmesh.protocol.ledger.opinions import SCALE, Topic, opinion_of
-from fairmesh.protocol.ledger.state import Exclusion, Ledger, Outcome, Round, Status, majority
+from fairmesh.protocol.ledger.state import Exclusion, Ledger, Market, Outcome, Round, Status, majority
 
 EXCLUSIONS = {
     Exclusion.ABSTAINED: "it chose to offer no update",
@@ -14,6 +14,8 @@ VOIDS = {Outcome.TOO_FEW: "too few took part", Outcome.WITHHELD: "a member withh
 def removal(ledger: Ledger, member: int) -> str | None:
     """`ledger` is as it stood right after the removal, since opinions move on."""
     entry = ledger.members[member]
+    if entry.status == Status.EXPELLED and ledger.terms.market == Market.MATCH and not entry.reputation:
+        return "the benchmark gave it a reputation of 0, as the others believed none of its rows"
     if entry.status == Status.EXPELLED:
         return (
             f"the benchmark gave it a reputation of {entry.reputation:,}, "

@@ -17,16 +17,16 @@ from fairmesh.errors import FairmeshError
 from fairmesh.explorer import reasons
 from fairmesh.explorer.chronicle import Chronicle
 from fairmesh.protocol.ledger.opinions import SCALE, unpack_row
-from fairmesh.protocol.ledger.state import Event, Ledger, Outcome, from_bitmap
+from fairmesh.protocol.ledger.state import Event, Ledger, Market, Outcome, from_bitmap
 from fairmesh.spreadsheets import as_text
 
 _TEXT = ("name", "url", "note")  # arguments that members write freely; other bytes are shown in hex
 _AMOUNTS = ("reputation", "earned", "spent", "credits", "minted", "burned", "fine")
 _COLUMNS = ("number", "block", "hash", "time", "round", "phase", "sender", "call")
-CSV_HEADER = ",".join((*_COLUMNS, "event", "member", *_AMOUNTS, "text", "arguments")) + "\n"
+_IN_ROWS = ("tier", "rows")  # the last columns, in the match market only
 _SENTENCES = {
     "MemberInvited": "{account} may join",
-    "MemberRegistered": "{member} registered with {samples:,} rows, sharing {sharing:.0%} of its update",
+    "MemberRegistered": "{member} registered with {samples:,} rows, sharing {sharing:.0%} of {shared}",
     "MemberAdmitted": "{member} joined the trusted set with {minted:,} credits",
     "MemberRemoved": "{member} is out ({status}); {burned:,} credits were burnt",
     "MemberMissed": "{member} missed the deadline, and isn't awaited until it is back",
@@ -100,16 +100,25 @@ def search(
     return filter(None, matches)
 
 
-def csv_lines(transaction: TransactionView) -> Iterator[str]:
+def csv_header(ledger: Ledger) -> str:
+    return ",".join((*_COLUMNS, "event", "member", *_AMOUNTS, "text", "arguments", *_extras(ledger))) + "\n"
+
+
+def csv_lines(ledger: Ledger, transaction: TransactionView) -> Iterator[str]:
     """A row for each event, or one if the call led to none."""
     cells, arguments = [getattr(transaction, name) for name in _COLUMNS], json.dumps(transaction.arguments)
     for event in transaction.events or [EventView(name="", fields={}, text="")]:
         values = (event.fields.get(name, "") for name in ("member", *_AMOUNTS))
         line = io.StringIO()
-        row = (*cells, event.name, *values, event.text, arguments)
+        extras = (event.fields.get(name, "") for name in _extras(ledger))
+        row = (*cells, event.name, *values, event.text, arguments, *extras)
         csv.writer(line, lineterminator="\n").writerow(as_text(str(cell)) for cell in row)
         yield line.getvalue()
         arguments = ""  # once is enough, as they can be long
+
+
+def _extras(ledger: Ledger) -> tuple[str, ...]:
+    return _IN_ROWS if ledger.terms.market == Market.MATCH else ()
 
 
 def _view(ledger: Ledger, chronicle: Chronicle, number: int, member: int | None) -> TransactionView | None:
@@ -133,7 +142,7 @@ def _view(ledger: Ledger, chronicle: Chronicle, number: int, member: int | None)
         sender=ledger.members[sender].label,
         call=entry.call.function(),
         arguments={name: _decoded(ledger, name, value) for name, value in arguments.items()},
-        events=[_view_event(ledger, event) for event in events],
+        events=[_view_event(ledger, round_, event) for event in events],
     )
 
 
@@ -149,6 +158,8 @@ def _decoded(ledger: Ledger, name: str, value: Any) -> Any:
         return ledger.names(from_bitmap(value))
     if name == "sharing":
         return value / SCALE
+    if name in ("wages", "charges"):
+        return {member.label: amount for member, amount in zip(ledger.members, value, strict=False)}
     if name == "opinions":
         row = zip(ledger.members, unpack_row(value), strict=False)
         return {member.label: [part / SCALE for part in opinion] for member, opinion in row}
@@ -158,19 +169,24 @@ def _decoded(ledger: Ledger, name: str, value: Any) -> Any:
         return value
     if name in _TEXT:
         return value.decode("utf-8", "backslashreplace")
-    return list(value) if name in ("bands", "levels") else f"0x{value.hex()}"
+    return list(value) if name in ("bands", "levels", "tiers") else f"0x{value.hex()}"
 
 
-def _view_event(ledger: Ledger, event: Event) -> EventView:
+def _view_event(ledger: Ledger, round_: int, event: Event) -> EventView:
     values = {name: _decoded(ledger, name, value) for name, value in event_fields(event).items()}
-    return EventView(name=event.name, fields=values, text=_sentence(event, values))
+    in_rows = ledger.terms.market == Market.MATCH
+    if in_rows and event.name == "CreditsSettled":
+        trade = ledger.history[round_ - 1].trades[event.values[0]]
+        values |= {"tier": trade.tier, "rows": trade.rows}
+    text = _sentence(event, values | {"shared": "its rows" if in_rows else "its update"})
+    return EventView(name=event.name, fields=values, text=text)
 
 
 def _sentence(event: Event, values: dict[str, Any]) -> str:
     match event:
         case "MemberUpdated", (_, _, present):
             presence = "takes part" if present else "is paused"
-            return f"{values['member']} {presence}, sharing {values['sharing']:.0%} of its update"
+            return f"{values['member']} {presence}, sharing {values['sharing']:.0%} of {values['shared']}"
         case "PhaseBegan", (_, _, attempt, _):
             text = "the task is finished" if values["phase"] == "finished" else f"{values['phase']} began"
             return text + (f", attempt {attempt}" if attempt > 1 else "")
@@ -180,6 +196,11 @@ def _sentence(event: Event, values: dict[str, Any]) -> str:
             return f"{values['member']} sits out: {reasons.EXCLUSIONS[exclusion]}"
         case "RosterSealed", (number, _, bands):
             return f"round {number}'s roster was sealed with {len(bands)} members"
+        case "TiersSet", (number, tier, tiers):
+            buyers = sum(own <= tier for own in tiers)
+            return f"round {number} trains the model of tier {tier}, which {buyers} members buy"
+        case "CreditsSettled", _ if "rows" in values:
+            return f"{_SENTENCES[event.name]}; it gave {{rows:,}} rows, in tier {{tier}}".format(**values)
         case "RoundEnded", (number, outcome):
             result = "settled" if outcome == Outcome.SETTLED else f"is void: {reasons.VOIDS[outcome]}"
             return f"round {number} {result}"

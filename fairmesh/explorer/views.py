@@ -5,13 +5,14 @@ from typing import TypeVar
 
 from pydantic import BaseModel, Field
 
-from fairmesh.explorer import reasons
+from fairmesh.explorer import purchases, reasons
 from fairmesh.explorer.chronicle import Chronicle, Kind, Standing
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion, Topic, opinion_of
-from fairmesh.protocol.ledger.state import Ledger, Market, Member, Outcome, Phase, Round, Status
+from fairmesh.protocol.ledger.state import Ledger, Market, Outcome, Phase, Round, Status
 from fairmesh.protocol.ledger.twin import phases
 
 Item = TypeVar("Item")
+_MATCH = "Null outside the match market"
 
 
 class MemberView(BaseModel):
@@ -22,7 +23,10 @@ class MemberView(BaseModel):
     away: bool = Field(description="Paused or silent, so nobody waits for it", examples=[False])
     url: str = Field(examples=["https://north.example:7000"])
     samples: int = Field(description="Training rows, as it declares them", examples=[240])
-    sharing: float = Field(description="The share of its update that it offers", examples=[1.0])
+    claim: int = Field(description="What it says that they are worth, in evenly mixed rows", examples=[228])
+    sharing: float = Field(description="The share that it offers: of its rows, or its update", examples=[1.0])
+    effective_rows: int | None = Field(description=f"Claim x reputation x sharing. {_MATCH}", examples=[185])
+    tier: int | None = Field(description=f"At its last purchase; 0 is the top. {_MATCH}", examples=[1])
     reputation: int = Field(description="From 0 to 10,000", examples=[8120])
     credits: int = Field(examples=[25600])
     earned: int = Field(description="Over all rounds", examples=[19200])
@@ -49,7 +53,10 @@ class OpinionMatrix(BaseModel):
 
 class TradeView(BaseModel):
     name: str = Field(examples=["north"])
-    bands: int = Field(description="Bought, of 64", examples=[64])
+    bought: int = Field(description="In the unit that /wording names", examples=[750])
+    bands: int = Field(description="Bought, of 64. In the match market, all or none", examples=[64])
+    tier: int | None = Field(description=f"0 is the top. {_MATCH}", examples=[1])
+    rows: int | None = Field(description=f"Effective rows that it gave. {_MATCH}", examples=[185])
     earned: int = Field(examples=[6400])
     spent: int = Field(examples=[6400])
 
@@ -58,11 +65,19 @@ class RoundView(BaseModel):
     round: int = Field(examples=[3])
     attempts: int = Field(examples=[1])
     outcome: str = Field(description="settled, too few or withheld", examples=["settled"])
+    tier: int | None = Field(description=f"Whose model it trained. {_MATCH}", examples=[1])
+    rows: int | None = Field(description=f"That the model learnt from. {_MATCH}", examples=[750])
+    bands: str | None = Field(description="The range bought, in the bands market", examples=["20 to 64"])
     trades: list[TradeView] = Field(description="Nothing changes hands unless the round settled")
     sat_out: dict[str, str] = Field(
         description="Who answered and was left out", examples=[{"east": "shunned"}]
     )
     notes: list[str] = Field(examples=[["east sat out: 3 of the 4 trusted members asked to leave it out"]])
+
+
+class PurchaseView(BaseModel):
+    round: int = Field(examples=[3])
+    bought: int = Field(description="In the unit that /wording names", examples=[750])
 
 
 class IncidentView(BaseModel):
@@ -90,7 +105,7 @@ class PhaseView(BaseModel):
     rounds_settled: int = Field(examples=[3])
     rounds_planned: int = Field(examples=[20])
     awaited: list[str] = Field(description="Whom the phase waits for", examples=[["south"]])
-    market: str = Field(description=", ".join(market.name.lower() for market in Market), examples=["bands"])
+    market: str = Field(description=", ".join(market.name.lower() for market in Market), examples=["match"])
 
 
 class LedgerView(PhaseView):
@@ -102,7 +117,12 @@ class LedgerView(PhaseView):
     rounds: list[RoundView]
 
 
-def view_member(member: Member) -> MemberView:
+def view_members(ledger: Ledger) -> list[MemberView]:
+    return [view_member(ledger, index) for index in range(len(ledger.members))]
+
+
+def view_member(ledger: Ledger, index: int) -> MemberView:
+    member = ledger.members[index]
     return MemberView(
         name=member.label,
         address=member.address,
@@ -111,7 +131,10 @@ def view_member(member: Member) -> MemberView:
         away=member.away,
         url=member.url.decode("ascii", "backslashreplace"),
         samples=member.samples,
+        claim=member.claim,
         sharing=member.sharing / SCALE,
+        effective_rows=purchases.effective_rows_of(ledger, index),
+        tier=purchases.tier_of(ledger, index),
         reputation=member.reputation,
         credits=member.credits,
         earned=member.earned,
@@ -151,7 +174,8 @@ def view_matrix(ledger: Ledger, topic: Topic) -> OpinionMatrix:
 
 
 def view_round(ledger: Ledger, ended: Round) -> RoundView:
-    paid = ended.outcome == Outcome.SETTLED
+    paid, market = ended.outcome == Outcome.SETTLED, ledger.terms.market
+    tiered = market == Market.MATCH and bool(ended.trades)
     notes = [f"{name} withheld its keys" for name in ledger.names(reasons.withholders(ended))]
     notes += [
         f"{ledger.members[m].label} sat out: {why}" for m, why in reasons.sit_outs(ledger, ended).items()
@@ -160,10 +184,16 @@ def view_round(ledger: Ledger, ended: Round) -> RoundView:
         round=ended.number,
         attempts=ended.attempt,
         outcome="open" if ended.outcome is None else ended.outcome.name.lower().replace("_", " "),
+        tier=ended.tier if tiered else None,
+        rows=purchases.rows_in(ended) * paid if tiered else None,
+        bands=_span({t.bands for t in ended.trades.values()}) if paid and market == Market.BANDS else None,
         trades=[
             TradeView(
                 name=ledger.members[m].label,
+                bought=purchases.amount_bought(ledger.terms, ended, m),
                 bands=t.bands * paid,
+                tier=t.tier if tiered else None,
+                rows=t.rows * paid if tiered else None,
                 earned=t.earned * paid,
                 spent=t.spent * paid,
             )
@@ -172,6 +202,19 @@ def view_round(ledger: Ledger, ended: Round) -> RoundView:
         sat_out={ledger.members[m].label: reason.name.lower() for m, reason in ended.excluded.items()},
         notes=notes,
     )
+
+
+def _span(values: set[int]) -> str:
+    return f"{min(values)} to {max(values)}" if len(values) > 1 else str(min(values))
+
+
+def view_purchases(ledger: Ledger, member: int, points: int) -> list[PurchaseView]:
+    """Of the settled rounds that it took part in."""
+    attended = [r for r in ledger.history if r.outcome == Outcome.SETTLED and member in r.trades]
+    return [
+        PurchaseView(round=ended.number, bought=purchases.amount_bought(ledger.terms, ended, member))
+        for ended in thinned(attended, points)
+    ]
 
 
 def view_incidents(ledger: Ledger, chronicle: Chronicle, most: int) -> list[IncidentView]:
@@ -229,7 +272,7 @@ def view_ledger(ledger: Ledger) -> LedgerView:
     return LedgerView(
         **view_phase(ledger).model_dump(),
         task_hash=ledger.terms.task_hash.hex(),
-        members=[view_member(member) for member in ledger.members],
+        members=view_members(ledger),
         trusted=ledger.names(ledger.trusted),
         opinions=view_opinions(ledger),
         credits={member.label: member.credits for member in ledger.members},

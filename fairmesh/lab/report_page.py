@@ -14,6 +14,8 @@ import jinja2
 import tomli_w
 
 from fairmesh.explorer import reasons
+from fairmesh.explorer.purchases import has_credits
+from fairmesh.explorer.rows import tell_in_rows
 from fairmesh.explorer.views import thinned
 from fairmesh.lab.experiment import Experiment
 from fairmesh.lab.folder import Mode
@@ -44,10 +46,11 @@ def render_page(
         measures=list(honest[0].final_scores),
         comparison=_comparison(honest) | report.baseline_scores,
         market=ledger.terms.market.name.lower(),
+        has_credits=has_credits(ledger.terms),
+        accounts=[lines for m in range(len(report.peers)) if (lines := tell_in_rows(ledger, m))],
         removals={ledger.members[m].label: _removal(ledger, m) for m in range(len(report.peers))},
         void_rounds=len(ledger.history) - ledger.settled,
         test_rows=len(experiment.test),
-        shared_holdout=len(experiment.scenario.data) == 1,
         figures=report.model_dump(mode="json") | {"curves": [_curve(kept, report.metric) for kept in facts]},
         command=_command(experiment, mode, with_baselines=bool(report.baselines)),
         settings=tomli_w.dumps({key: value for key, value in task.stated().items() if key not in _LEFT_OUT}),
@@ -72,9 +75,9 @@ def _comparison(honest: Sequence[PeerResult]) -> dict[str, Scores]:
     best = max(honest, key=lambda peer: peer.standalone)
     return {
         "mean member, alone": mean([peer.standalone_scores for peer in honest]),
-        "mean member, final": mean([peer.final_scores for peer in honest]),
+        "mean member, general": mean([peer.final_scores for peer in honest]),
         "best contributor, alone": best.standalone_scores,
-        "best contributor, final": best.final_scores,
+        "best contributor, general": best.final_scores,
     }
 
 

@@ -11,7 +11,7 @@ from fairmesh.lab.report import Report, build_report
 from fairmesh.lab.report_page import render_page
 from fairmesh.lab.simulated_ledger import SimulatedLedger, made_up_accounts
 from fairmesh.lab.simulator import Simulator, build_core
-from fairmesh.learning.export import export_model
+from fairmesh.node.exporting import export_models
 from fairmesh.node.storage.manifest import owner_of
 from fairmesh.node.storage.store import Store
 from fairmesh.protocol.core.checkpoint import Checkpoint
@@ -62,10 +62,7 @@ def conclude(
 ) -> Report:
     """Export every model, those of stopped peers too, and write the reports."""
     for peer, checkpoint in zip(experiment.peers, checkpoints, strict=True):
-        if checkpoint.best:
-            export_model(
-                folder.home(peer.name).model, experiment.learner, checkpoint.best, task.model, task.data
-            )
+        export_models(folder.home(peer.name), experiment.learner, checkpoint, task.model, task.data)
     report = build_report(experiment, task, ledger, checkpoints, with_baselines=with_baselines)
     facts, mode = [checkpoint.facts for checkpoint in checkpoints], folder.read_facts().mode
     write_atomically(folder.page, render_page(report, experiment, task, ledger, facts, mode).encode())

@@ -18,7 +18,6 @@ from fairmesh.crypto.identity import Identity
 from fairmesh.errors import FairmeshError
 from fairmesh.explorer.chronicle import Chronicle
 from fairmesh.files import read_versioned, write_json
-from fairmesh.learning.export import export_model
 from fairmesh.learning.schema import DataSettings
 from fairmesh.mechanisms.interface import Mechanism
 from fairmesh.mechanisms.turn import Site
@@ -26,6 +25,7 @@ from fairmesh.node.api import build_app
 from fairmesh.node.api.operator import operator_routes
 from fairmesh.node.api.peer import peer_app
 from fairmesh.node.assembly import terms_of
+from fairmesh.node.exporting import export_models
 from fairmesh.node.logs import log_ledger
 from fairmesh.node.net.endpoints import Listener, listen
 from fairmesh.node.net.server import serve
@@ -68,13 +68,12 @@ class Node:
         write_json(access, {"url": url, "token": self.token}, private=True)
 
     def export(self) -> Path | None:
+        """Write the model folders. Gives the one to use, once there is a model."""
         spec = self._spec
         with self._exporting:
-            weights = self.runner.saved.best
-            if weights is None:
-                return None
-            export_model(spec.home.model, spec.site.learner, weights, spec.task.model, spec.data)
-        return spec.home.model
+            saved = self.runner.saved
+            export_models(spec.home, spec.site.learner, saved, spec.task.model, spec.data)
+        return spec.home.model if saved.best else None
 
     async def finished(self) -> None:
         """Wait until the model is final, and export it."""

@@ -24,7 +24,7 @@ draw("reward", () => {
       ...Object.entries(report.baselines).map(level),
     ],
     x: { title: `Contribution: ${report.metric} alone` },
-    y: { title: `Reward: final ${report.metric}` },
+    y: { title: `Reward: ${report.metric} of the general model` },
   };
 });
 

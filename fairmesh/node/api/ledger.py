@@ -14,9 +14,11 @@ from fairmesh.explorer import transactions as explorer
 from fairmesh.explorer import views
 from fairmesh.explorer.chronicle import Chronicle
 from fairmesh.explorer.explanation import Section, explain
+from fairmesh.explorer.wording import Wording, wording_of
 from fairmesh.protocol.ledger.opinions import Topic
 from fairmesh.protocol.ledger.state import Ledger
 
+Points = Annotated[int, Query(ge=2, le=1000)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 _NO_MEMBER = {"description": "There is no such member"}
 _LINES_AT_ONCE = 200
@@ -33,7 +35,7 @@ class Balance(BaseModel):
     spent: int = Field(examples=[19200])
 
 
-def ledger_routes(ledger: Ledger, chronicle: Chronicle) -> APIRouter:
+def ledger_routes(ledger: Ledger, chronicle: Chronicle, own_address: str) -> APIRouter:
     router = APIRouter(tags=["ledger"])
 
     def find(name: str) -> int:
@@ -54,15 +56,26 @@ def ledger_routes(ledger: Ledger, chronicle: Chronicle) -> APIRouter:
         except FairmeshError as error:
             raise HTTPException(400, str(error)) from error
 
+    @router.get("/wording")
+    async def wording() -> Wording:
+        """What this task's market calls its figures, and which of them matter."""
+        return wording_of(ledger.terms)
+
     @router.get("/peers")
     async def peers() -> list[views.MemberView]:
         """Every member, past and present."""
-        return [views.view_member(member) for member in ledger.members]
+        return views.view_members(ledger)
 
     @router.get("/peers/{name}/explanation", responses={404: _NO_MEMBER})
     async def explanation(name: str) -> list[Section]:
         """How a member's reputation, share and credits came about, in plain words."""
-        return explain(ledger, chronicle, find(name))
+        member = find(name)
+        return explain(ledger, chronicle, member, own=ledger.members[member].address == own_address)
+
+    @router.get("/peers/{name}/purchases", responses={404: _NO_MEMBER})
+    async def purchases(name: str, points: Points = 200) -> list[views.PurchaseView]:
+        """What a member bought in each of its settled rounds, at up to `points` of them."""
+        return views.view_purchases(ledger, find(name), points)
 
     @router.get("/reputation")
     async def reputation() -> Reputation:
@@ -81,7 +94,7 @@ def ledger_routes(ledger: Ledger, chronicle: Chronicle) -> APIRouter:
         return {m.label: Balance(credits=m.credits, earned=m.earned, spent=m.spent) for m in ledger.members}
 
     @router.get("/timeline")
-    async def timeline(points: Annotated[int, Query(ge=2, le=1000)] = 200) -> views.Timeline:
+    async def timeline(points: Points = 200) -> views.Timeline:
         """Reputation and credits over time, at up to `points` rounds."""
         return views.view_timeline(ledger, chronicle, points)
 
@@ -119,10 +132,10 @@ def ledger_routes(ledger: Ledger, chronicle: Chronicle) -> APIRouter:
     async def export(query: Annotated[explorer.Query, Depends(checked)]) -> StreamingResponse:
         """All that match, oldest first, a row for each event. No cell can run as a formula."""
         found = explorer.search(ledger, chronicle, query)
-        lines = (line for transaction in found for line in explorer.csv_lines(transaction))
+        lines = (line for transaction in found for line in explorer.csv_lines(ledger, transaction))
 
         async def pieces() -> AsyncIterator[str]:
-            yield explorer.CSV_HEADER
+            yield explorer.csv_header(ledger)
             while piece := "".join(islice(lines, _LINES_AT_ONCE)):
                 yield piece
                 await asyncio.sleep(0)  # the protocol shares this event loop

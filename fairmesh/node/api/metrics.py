@@ -22,6 +22,11 @@ def render_metrics(status: NodeStatus) -> bytes:
         "credits": ("This member's balance", member.credits if member else 0),
         "bands": ("Bought in the last round, of 64", status.bands),
     }
+    if member and member.effective_rows is not None:
+        gauges["effective_rows"] = ("What this member's rows count as", member.effective_rows)
+        gauges["rows_learnt_from"] = ("By the model that it bought last", status.bought)
+    if member and member.tier is not None:
+        gauges["tier"] = ("At its last purchase; 0 is the top", member.tier)
     for name, (meaning, value) in gauges.items():
         Gauge(f"fairmesh_{name}", meaning, registry=registry).set(value)
     Counter("fairmesh_sent_bytes", "Sent to peers since the start", registry=registry).inc(status.bytes_sent)

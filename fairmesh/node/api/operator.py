@@ -67,7 +67,7 @@ def operator_routes(
     for routes in (
         _own_routes(runner, export),
         _controls(runner),
-        ledger_routes(runner.client.ledger, chronicle),
+        ledger_routes(runner.client.ledger, chronicle, runner.core.state.profile.address),
     ):
         router.include_router(
             routes,

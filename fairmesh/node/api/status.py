@@ -4,9 +4,13 @@ from functools import lru_cache
 
 from pydantic import BaseModel, Field
 
+from fairmesh.explorer.purchases import amount_bought, last_purchase
+from fairmesh.explorer.rows import tell_in_rows
 from fairmesh.explorer.views import MemberView, PhaseView, view_member, view_phase
 from fairmesh.learning.learner import Learner
+from fairmesh.mechanisms.match.fingerprint import FingerprintScorer
 from fairmesh.node.runner import Runner
+from fairmesh.protocol.core.state import State
 
 _epsilon_spent = lru_cache(1)(Learner.epsilon_spent)  # too slow to work out for every poll
 
@@ -15,12 +19,13 @@ class Privacy(BaseModel):
     """Epsilon spent so far, and the most that this member allows."""
 
     probes: float = Field(examples=[4.0])
-    probes_budget: float | None = Field(description="Null if the probes are public", examples=[4.0])
+    probes_budget: float | None = Field(description="Null without private probes", examples=[4.0])
     training: float | None = Field(description="Null without private training", examples=[2.3])
     training_budget: float | None = Field(examples=[8.0])
     revealed: str = Field(
         description="What a round shows to others", examples=["one weighted sum over at least three members"]
     )
+    benchmark_reveals: str = Field(examples=["your model's answers on the public sample"])
 
 
 class NodeStatus(PhaseView):
@@ -36,6 +41,11 @@ class NodeStatus(PhaseView):
     standalone: dict[str, float] = Field(description="On its own hold-out", examples=[{"accuracy": 0.84}])
     latest: dict[str, float] = Field(description="On its own hold-out", examples=[{"accuracy": 0.91}])
     bands: int = Field(description="Bought in its last round, of 64", examples=[64])
+    bought: int = Field(description="In its last purchase, in the unit that /wording names", examples=[7500])
+    summary: list[str] = Field(
+        description="What it gave and got, in the match market",
+        examples=[["You gave 2,000 rows. Your model learnt from 7,500, at four members. Tier 1 of 3."]],
+    )
     privacy: Privacy
     bytes_sent: int = Field(description="To peers, since the node started")
     transcript: str = Field(description="A hash that changes with every call that the ledger accepts")
@@ -45,11 +55,14 @@ def describe(runner: Runner) -> NodeStatus:
     state = runner.core.state
     facts, learner = state.checkpoint.facts, state.site.learner
     spent = _epsilon_spent(learner, len(state.site.samples), facts.trainings) if learner.privacy else None
+    ledger, me = state.ledger, state.ledger.ids.get(state.profile.address)
+    purchase = None if me is None else last_purchase(ledger, me)
+    private_probes = state.mechanism.scorer.uses_probes and not state.site.probes
     return NodeStatus(
         **view_phase(state.ledger).model_dump(),
         name=state.site.name,
         address=state.profile.address,
-        member=view_member(state.entry) if state.profile.address in state.ledger.ids else None,
+        member=None if me is None else view_member(ledger, me),
         paused=facts.paused,
         leaving=facts.leaving,
         activity=runner.activity,
@@ -59,13 +72,30 @@ def describe(runner: Runner) -> NodeStatus:
         standalone=facts.standalone_scores,
         latest=facts.latest_scores,
         bands=facts.records[-1].bands if facts.records else 0,
+        bought=amount_bought(ledger.terms, purchase, state.me) if purchase else 0,
+        summary=[] if me is None else tell_in_rows(ledger, me, own=True),
         privacy=Privacy(
             probes=facts.probe_epsilon,
-            probes_budget=None if state.site.probes else state.choices.epsilon,
+            probes_budget=state.choices.epsilon if private_probes else None,
             training=spent,
             training_budget=state.choices.train_epsilon,
             revealed=state.mechanism.sees.reveals,
+            benchmark_reveals=_benchmark_reveals(state),
         ),
         bytes_sent=runner.bytes_sent,
         transcript=state.ledger.transcript.hex(),
     )
+
+
+def _benchmark_reveals(state: State) -> str:
+    scorer, site = state.mechanism.scorer, state.site
+    if scorer.uses_probes and site.probes:
+        return "your model's answers on the public sample"
+    if scorer.uses_probes:
+        return "synthetic probes made from your rows, and your model's answers on everyone's probes"
+    size = scorer.answer_size(site, state.ledger)
+    if not isinstance(scorer, FingerprintScorer):
+        return f"the {size:,} bytes by which the mechanism scores you" if size else "nothing of your rows"
+    if site.learner.privacy:
+        return f"a fingerprint: a {size:,}-byte sketch of your standalone model, within the training budget"
+    return f"a fingerprint: a {size:,}-byte sketch of a short run on your rows, not differentially private"

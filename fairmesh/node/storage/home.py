@@ -22,7 +22,17 @@ class Home:
 
     @property
     def model(self) -> Path:
+        """The one to use, fitted to the member's own rows."""
         return self.path / "model"
+
+    @property
+    def general(self) -> Path:
+        """The federation's model, as the member bought it."""
+        return self.path / "general"
+
+    @property
+    def standalone(self) -> Path:
+        return self.path / "standalone"
 
     @property
     def access(self) -> Path:

@@ -11,6 +11,7 @@ const VIEWS = { overview: showOverview, members: showMembers, opinions: showOpin
 const POLL_MILLISECONDS = 1000;
 
 let status = null;
+let wording = null; // what the task calls its figures
 let drawn = "";
 let wake = () => {};
 
@@ -32,6 +33,7 @@ function pulse(text) {
 
 async function refresh() {
   status = await get("/status");
+  wording ??= await get("/wording");
   pulse("● Live");
   const { view: wanted, ...chosen } = parameters();
   const view = Object.hasOwn(VIEWS, wanted) ? wanted : "overview";
@@ -40,13 +42,14 @@ async function refresh() {
   byId("name").textContent = status.name;
   document.title = `${status.name} · fairmesh`;
   reveal(view);
-  await VIEWS[view](status, chosen);
+  await VIEWS[view](status, wording, chosen);
   complain("");
   drawn = key;
 }
 
 function fail(error) {
   drawn = "";
+  wording = null;
   if (error instanceof Locked) {
     token.forget();
     reveal("locked");

@@ -2,6 +2,8 @@
 
 export const byId = (id) => document.getElementById(id);
 export const count = (value) => value.toLocaleString("en");
+/** A table's cells for the columns that the node names. */
+export const figures = (source, columns) => Object.keys(columns).map((field) => source?.[field]?.toLocaleString("en") ?? "–");
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** `kind` is a tag with any classes, as in "p.muted". A leading plain object holds attributes. */

@@ -1,5 +1,5 @@
 import { get } from "./api.js";
-import { byId, count, el, fill, place, table } from "./dom.js";
+import { byId, el, figures, fill, place, table } from "./dom.js";
 
 const PAGE = 40;
 const ROUNDS = 50;
@@ -7,7 +7,7 @@ const BRIEF = 6; // events in a closed transaction
 const opened = new Set(); // so that a refresh doesn't close them
 let formed = "";
 
-export async function showLedger(_, { member, round, transaction, before }) {
+export async function showLedger(_, wording, { member, round, transaction, before }) {
   const filter = { member, round, transaction };
   const [members, rounds, transactions] = await Promise.all([
     get("/peers"),
@@ -18,7 +18,9 @@ export async function showLedger(_, { member, round, transaction, before }) {
   byId("rounds-title").textContent = round ? `Round ${round}` : member ? `Rounds of ${member}` : "Rounds";
   fill("rounds", [rounds, filter], () => {
     if (!rounds.length) return el("p.empty", round ? "It has not ended." : "None has ended yet.");
-    return round ? trades(rounds[0], member) : history(rounds.toReversed(), member);
+    const columns = { ...wording.trade_columns, earned: "Earned", spent: "Spent" };
+    if (round) return trades(rounds[0], member, columns);
+    return history(rounds.toReversed(), member, member ? columns : { ...wording.round_columns, members: "Members", paid: "Paid" });
   });
   fill("transactions", [transactions, transaction], () =>
     transactions.length ? transactions.map((found) => entry(found, transaction)) : el("p.empty", "None matches."));
@@ -39,26 +41,25 @@ function showForm(names, filter) {
   for (const [name, value] of Object.entries(filter)) fields[name].value = value ?? "";
 }
 
-function history(rounds, member) {
-  const rows = rounds.map(({ round, outcome, trades }) => {
-    const own = trades.find(({ name }) => name === member);
+function history(rounds, member, columns) {
+  const rows = rounds.map(({ round, outcome, trades, ...rest }) => {
     const paid = trades.reduce((total, { spent }) => total + spent, 0);
-    const figures = member ? [own?.bands, own?.earned, own?.spent] : [trades.length, paid];
+    const source = member ? trades.find(({ name }) => name === member) : { ...rest, members: trades.length, paid };
     return [
       el("a", { href: place("ledger", { member, round }) }, `Round ${round}`),
       outcome === "settled" ? el("span.good", "✓ settled") : el("span.bad", `✕ ${outcome}`),
-      ...figures.map((figure) => (figure === undefined ? "–" : count(figure))),
+      ...figures(source, columns),
     ];
   });
-  return table(["Round", "Outcome", ...(member ? ["Bands", "Earned", "Spent"] : ["Members", "Paid"])], rows, { texts: 2 });
+  return table(["Round", "Outcome", ...Object.values(columns)], rows, { texts: 2 });
 }
 
-function trades({ outcome, attempts, notes, trades }, member) {
-  const rows = trades.map(({ name, bands, earned, spent }) => [name, ...[bands, earned, spent].map(count)]);
+function trades({ outcome, attempts, notes, trades }, member, columns) {
+  const rows = trades.map((trade) => [trade.name, ...figures(trade, columns)]);
   return [
     el("p", outcome === "settled" ? "Settled" : `Void (${outcome})`, ` at attempt ${attempts}.`),
     ...notes.map((note) => el("p.muted", `${note}.`)),
-    table(["Member", "Bands", "Earned", "Spent"], rows, { chosen: trades.findIndex(({ name }) => name === member) }),
+    table(["Member", ...Object.values(columns)], rows, { chosen: trades.findIndex(({ name }) => name === member) }),
   ];
 }
 

@@ -1,17 +1,21 @@
 import { get } from "./api.js";
 import { DISTINCT, draw, faintLine, line, roundAxis } from "./charts.js";
-import { byId, count, el, fill, place, table } from "./dom.js";
+import { byId, count, el, figures, fill, place, table } from "./dom.js";
 
-const HEADER = ["Member", "Status", "Reputation", "Rows", "Sharing", "Rounds", "Credits", "Earned", "Spent"];
+const header = (columns) =>
+  ["Member", "Status", "Reputation", "Rows", "Sharing", ...Object.values(columns), "Rounds", "Credits", "Earned", "Spent"];
 const MARKS = { trusted: ["span.good", "✓"], expelled: ["span.bad", "✕"], dismissed: ["span.bad", "✕"] };
 
-export async function showMembers(status, { member }) {
+export async function showMembers(status, wording, { member }) {
   const [members, timeline] = await Promise.all([get("/peers"), get("/timeline")]);
   const own = status.member?.name;
   const chosen = member ?? own ?? members[0].name;
   byId("members-title").textContent = `${members.length} members`;
+  byId("reputation-note").textContent = `${wording.reputation} Only a benchmark changes it.`;
+  byId("credits-note").textContent = wording.credits ?? "This task uses none.";
+  const columns = wording.member_columns;
   fill("member-table", [members, chosen], () =>
-    table(HEADER, members.map((entry) => row(entry, own)), { texts: 2, chosen: members.findIndex(({ name }) => name === chosen) }));
+    table(header(columns), members.map((entry) => row(entry, own, columns)), { texts: 2, chosen: members.findIndex(({ name }) => name === chosen) }));
   for (const figure of ["reputation", "credits", "earned", "spent"]) drawFigure(timeline, figure, own, chosen);
 
   const sections = await get(`/peers/${encodeURIComponent(chosen)}/explanation`);
@@ -24,7 +28,7 @@ export async function showMembers(status, { member }) {
   if (switched) byId("why").scrollIntoView({ block: "nearest" });
 }
 
-function row(member, own) {
+function row(member, own, columns) {
   const [kind, mark] = MARKS[member.status] ?? ["span", "○"];
   return [
     [el("a", { href: place("members", { member: member.name }) }, member.name), member.name === own && " (you)"],
@@ -32,6 +36,7 @@ function row(member, own) {
     [count(member.reputation), el("progress", { max: 10000, value: member.reputation, "aria-hidden": true })],
     count(member.samples),
     `${Math.round(100 * member.sharing)}%`,
+    ...figures(member, columns),
     ...[member.attended, member.credits, member.earned, member.spent].map(count),
   ];
 }

@@ -2,12 +2,11 @@ import { get } from "./api.js";
 import { colour, draw, guide, line, roundAxis } from "./charts.js";
 import { byId, capitalised, count, el, fill, place } from "./dom.js";
 
-const BANDS = 64;
 const BENCHMARK = {
   gathering: "Members register",
-  probing: "Publish probes",
-  committing: "Label the probes",
-  opining: "Score each other",
+  probing: "See who takes part",
+  committing: "Commit to an answer",
+  opining: "Reveal it, and score each other",
   tallying: "Set reputations",
 };
 const ROUND = {
@@ -19,17 +18,24 @@ const ROUND = {
 const MARKS = { expelled: "✕", dismissed: "✕", left: "→", reinstated: "✓", fined: "!", silent: "…", "sat out": "–" };
 const LASTING = ["expelled", "dismissed", "left", "reinstated"];
 
-export async function showOverview(status) {
-  const [records, members, incidents] = await Promise.all([get("/scores", { points: 200 }), get("/peers"), get("/incidents")]);
+export async function showOverview(status, wording) {
+  const [records, purchases, members, incidents] = await Promise.all([
+    get("/scores", { points: 200 }),
+    status.member ? get(`/peers/${status.address}/purchases`) : [],
+    get("/peers"),
+    get("/incidents"),
+  ]);
   showPhase(status);
   const notices = [status.notice, status.problems];
   fill("notices", notices, () => [
     status.notice && el("p.alert.news", el("b", "Last notice: "), status.notice),
     ...Object.entries(status.problems).map(([what, why]) => el("p.alert", el("b", `${capitalised(what)}: `), why)),
   ]);
-  fill("tiles", [status, records.at(-1)], () => tiles(status, records.at(-1)));
+  byId("summary").hidden = !status.summary.length;
+  fill("summary", status.summary, () => status.summary.map((line, index) => el(index ? "p.muted" : "h2", line)));
+  fill("tiles", status, () => tiles(status, wording));
   drawScores(status, records);
-  drawPurchases(status, records);
+  drawPurchases(status, wording, purchases);
   showTrust(members, incidents);
   fill("privacy", status.privacy, () => privacy(status.privacy));
 }
@@ -59,7 +65,7 @@ function showPhase(status) {
   Object.assign(byId("pause"), { textContent: status.paused ? "Resume" : "Pause", hidden: !active });
 }
 
-function tiles({ metric, latest, standalone, member, market, bands }, record) {
+function tiles({ metric, latest, standalone, member, bought }, wording) {
   const tile = (title, figure, unit, note) =>
     el("div.card", el("p.muted", title), el("p.figure", figure, el("small", unit)), el("p.muted", note));
   const scored = metric in latest && metric in standalone;
@@ -68,13 +74,11 @@ function tiles({ metric, latest, standalone, member, market, bands }, record) {
   const alone = scored && [gain ? change : "Level", ` against ${standalone[metric].toFixed(3)} alone`];
   return [
     tile(`Your ${metric}`, scored ? latest[metric].toFixed(3) : "–", "", alone || "No score yet"),
-    market === "pairwise"
-      ? tile("Coordinates bought", count(record?.spent ?? 0), "", "In your last round")
-      : tile(market === "bands" ? "Bands bought" : "Bands allowed", bands, `of ${BANDS}`, "In your last round"),
+    tile(wording.bought, count(bought), wording.most && `of ${wording.most}`, "In your last purchase"),
     tile("Reputation", count(member?.reputation ?? 0), "of 10,000", capitalised(member?.status ?? "not admitted yet")),
-    market === "open" && !member?.earned
-      ? tile("Credits", "–", "", "This task uses none")
-      : tile("Credits", count(member?.credits ?? 0), "", `${count(member?.earned ?? 0)} earned, ${count(member?.spent ?? 0)} spent`),
+    wording.credits
+      ? tile("Credits", count(member?.credits ?? 0), "", `${count(member?.earned ?? 0)} earned, ${count(member?.spent ?? 0)} spent`)
+      : tile("Credits", "–", "", "This task uses none"),
   ];
 }
 
@@ -89,19 +93,14 @@ function drawScores({ metric, standalone, round }, records) {
   }));
 }
 
-function drawPurchases({ market, round }, records) {
-  const [title, note] = {
-    bands: ["Bands bought", `The round's sum is cut into ${BANDS} bands. A better reputation buys more.`],
-    open: ["Bands allowed", "The ledger sets no price. The mechanism may hand out less."],
-    pairwise: ["Coordinates bought", "From all the sellers together, at one credit each."],
-  }[market];
+function drawPurchases({ round }, { bought: title, bought_note: note, most }, purchases) {
   byId("bought-title").textContent = title;
   byId("bought-note").textContent = note;
-  const data = records.map((record) => ({ x: record.round, y: market === "pairwise" ? record.spent : record.bands }));
+  const data = purchases.map((purchase) => ({ x: purchase.round, y: purchase.bought }));
   draw("bought-chart", () => ({
     datasets: [{ type: "bar", label: title, data, backgroundColor: colour("accent"), borderRadius: 3, maxBarThickness: 28 }],
     x: { ...roundAxis(round), min: 1, offset: true, grid: { display: false } },
-    y: market === "pairwise" ? { min: 0 } : { min: 0, max: BANDS, ticks: { stepSize: 16 } },
+    y: most ? { min: 0, max: most, ticks: { stepSize: most / 4 } } : { min: 0, ticks: { precision: 0 } },
   }));
 }
 
@@ -120,17 +119,18 @@ function showTrust(members, incidents) {
         el("a", { href: place("ledger", { transaction }) }, "Evidence"))) : el("li.empty", "None so far."));
 }
 
-function privacy({ probes, probes_budget, training, training_budget, revealed }) {
+function privacy({ probes, probes_budget, training, training_budget, revealed, benchmark_reveals }) {
   const meter = (spent, budget) => [
     el("p", el("b", `ε ${spent.toFixed(2)}`), ` spent of ${budget}`),
     el("progress", { max: budget, value: spent, "aria-label": "Budget spent" }),
   ];
   return [
-    el("h3", "Probes"),
-    ...(probes_budget ? meter(probes, probes_budget) : [el("p", "None spent: the task benchmarks on a public sample.")]),
+    ...(probes_budget ? [el("h3", "Probes"), ...meter(probes, probes_budget)] : []),
     el("h3", "Training"),
     ...(training_budget ? meter(training, training_budget)
       : [el("p", "Not differentially private. ", el("code", "--train-epsilon"), " sets a budget.")]),
+    el("h3", "A benchmark reveals"),
+    el("p", `${capitalised(benchmark_reveals)}.`),
     el("h3", "A round reveals"),
     el("p", `${capitalised(revealed)}.`),
   ];

@@ -1,0 +1,22 @@
+"""The three model folders that a member takes home."""
+
+from fairmesh.learning.export import export_model
+from fairmesh.learning.learner import Learner
+from fairmesh.learning.schema import DataSettings
+from fairmesh.learning.settings import ModelSettings
+from fairmesh.node.storage.home import Home
+from fairmesh.protocol.core.checkpoint import Checkpoint
+
+
+def export_models(
+    home: Home, learner: Learner, checkpoint: Checkpoint, model: ModelSettings, data: DataSettings
+) -> None:
+    """A member that has bought nothing gets its standalone model in each, and none before that is trained."""
+    folders = {
+        home.model: checkpoint.best,
+        home.general: checkpoint.general or checkpoint.standalone,
+        home.standalone: checkpoint.standalone,
+    }
+    for folder, weights in folders.items():
+        if weights:
+            export_model(folder, learner, weights, model, data)
