@@ -73,7 +73,7 @@ def _run(
         experiment = prepare()
     with claimed(folder, experiment, "simulate"):
         if folder.report.exists():
-            report = validated(Report, read_versioned(folder.report), str(folder.report))
+            report = validated(Report, read_versioned(folder.report, (1, 2)), str(folder.report))
             if report.baselines or not with_baselines:
                 return report
         parts = {part.name: getattr(experiment, part.name) for part in fields(experiment)}

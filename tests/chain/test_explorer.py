@@ -14,8 +14,10 @@ from fairmesh.errors import FairmeshError
 from fairmesh.explorer import views
 from fairmesh.explorer.chronicle import Chronicle
 from fairmesh.explorer.explanation import explain
-from fairmesh.explorer.transactions import CSV_HEADER, Query, csv_lines, search
+from fairmesh.explorer.rows import tell_in_rows
+from fairmesh.explorer.transactions import Query, csv_header, csv_lines, search
 from fairmesh.protocol.ledger import calls, twin
+from fairmesh.protocol.ledger.opinions import SCALE
 from fairmesh.protocol.ledger.state import Market, Outcome, Phase, to_bitmap
 from tests.chain.play import WORD, account, answer, beliefs, next_member, terms
 from tests.chain.random_play import RandomPlayers, random_terms
@@ -47,6 +49,15 @@ class Recorded:
 
     def find(self, **query):
         return list(search(self.ledger, self.chronicle, Query(**query)))
+
+    def settle(self, rounds):
+        for _ in range(rounds):
+            self.until(Phase.READYING).until(Phase.RELEASING).answer(*sorted(self.ledger.panel))
+        return self
+
+    def exported(self):
+        lines = (line for found in self.find() for line in csv_lines(self.ledger, found))
+        return list(csv.DictReader(io.StringIO(csv_header(self.ledger) + "".join(lines))))
 
     def explained(self, member):
         return {part.title: "\n".join(part.lines) for part in explain(self.ledger, self.chronicle, member)}
@@ -135,10 +146,88 @@ def test_no_cell_of_the_csv_is_a_formula():
     game = Recorded(terms(3))
     game.answer(0, url=b'=1+1",=2+2\n@x')
     game.ledger.members[0].name = "=1+1"  # which the ledger would refuse
-    text = CSV_HEADER + "".join(line for found in game.find() for line in csv_lines(found))
-    (row,) = csv.DictReader(io.StringIO(text))
+    (row,) = game.exported()
     assert row["sender"] == row["member"] == "'=1+1"
     assert not any(cell.startswith(("=", "+", "-", "@")) for cell in row.values())
+
+
+def matched(*members, believed=None, rounds=4):
+    """A match market, ready for its first round. A member is its rows, or what it registers with."""
+    game = Recorded(terms(len(members), Market.MATCH, rounds=rounds, threshold=1))
+    for member, details in enumerate(members):
+        game.answer(
+            member, **details if isinstance(details, dict) else {"samples": details, "claim": details}
+        )
+    game.until(Phase.OPINING).answer(
+        *range(len(members)), opinions=beliefs(believed or [SCALE] * len(members))
+    )
+    return game.until(Phase.READYING)
+
+
+def test_a_member_is_told_in_rows_of_its_last_purchase():
+    game = matched(4000, 4000, 4000, 1500, 300, rounds=3).settle(3)
+    assert tell_in_rows(game.ledger, 3, own=True) == [
+        "You gave 1,500 rows. Your model learnt from 6,300, at five members. Tier 1 of 3. The top tier is 0."
+    ]
+    told = (
+        "peer-4 gave 300 rows. Its model learnt from 1,500, at five members. Tier 3 of 3. The top tier is 0."
+    )
+    assert game.explained(4)["Share"].splitlines()[0] == told
+    assert [member.tier for member in views.view_members(game.ledger)] == [0, 0, 0, 1, 3]
+    assert [purchase.bought for purchase in views.view_purchases(game.ledger, 3, 9)] == [1500, 6300, 0]
+    rounds = views.view_ledger(game.ledger).rounds
+    assert [(ended.tier, ended.rows) for ended in rounds] == [(3, 1500), (1, 6300), (0, 13_800)]
+    settled = [
+        row for row in game.exported() if (row["event"], row["member"]) == ("CreditsSettled", "peer-0")
+    ]
+    assert [(row["tier"], row["rows"]) for row in settled] == [("0", "300"), ("0", "1500"), ("0", "4000")]
+
+
+def test_a_member_is_told_why_its_rows_count_for_fewer():
+    uneven = {"samples": 1000, "claim": 800, "sharing": SCALE // 2}
+    game = matched(300, 300, 300, uneven, 300, believed=[SCALE, SCALE, SCALE, 7500, 0]).settle(1)
+    assert tell_in_rows(game.ledger, 3, own=True)[1:] == [
+        "Your 1,000 training rows count as 300: your classes are uneven, so you claim 800; "
+        "the others believe 75% of your claim; you share 50%."
+    ]
+    assert "believed: 75% of 800 rows" in game.explained(3)["Reputation"]
+    assert len(tell_in_rows(game.ledger, 0)) == 1
+    assert tell_in_rows(game.ledger, 4) == ["peer-4 bought no model."]
+    expelled = views.view_member(game.ledger, 4)
+    assert (expelled.tier, expelled.effective_rows) == (None, 0)
+
+
+def test_a_member_is_told_what_missed_rounds_cost_it():
+    game = matched(1000, 1000, 1000, 1000)
+    assert tell_in_rows(game.ledger, 3, own=True) == ["You bought no model so far."]
+    for _ in range(2):
+        game.answer(3, levels=b"")
+        game.settle(1)
+    assert tell_in_rows(game.settle(1).ledger, 3)[1:] == [
+        "As it missed 2 of the 3 settled rounds, its tier now goes by 625 rows, not 1,000."
+    ]
+
+
+def test_a_leader_is_told_that_it_finishes_alone_and_a_member_that_its_stage_is_still_to_come():
+    game = matched(8000, 3000, 3000, 500).settle(1)
+    _, waiting = tell_in_rows(game.ledger, 1)
+    assert waiting.startswith("Its tier's stage hasn't come yet. These figures are of tier 3's model")
+    game.settle(3)
+    assert len(tell_in_rows(game.ledger, 1)) == 1
+    headline, leading = tell_in_rows(game.ledger, 0, own=True)
+    assert numbers(headline) == [3000, 9500, 0, 3, 0]
+    assert "you get tier 1's model" in leading and leading.endswith("rest of your rows alone at the end.")
+
+
+def test_a_mechanisms_own_wages_and_charges_are_shown_by_name():
+    game = Recorded(terms(3, Market.OPEN, budget=10, prices=(50,))).until(Phase.READYING)
+    game.answer(0, 1, 2, wages=(9, 3), charges=(1, 7, 4))
+    game.until(Phase.RELEASING).answer(0, 1, 2)
+    offer = next(found for found in game.find() if found.call == "ready")
+    assert offer.arguments["wages"] == {"peer-0": 9, "peer-1": 3}
+    assert "got 3, and paid 7 of its 50 credits" in game.explained(1)["Share"]
+    assert [trade.bought for trade in views.view_ledger(game.ledger).rounds[0].trades] == [1, 7, 4]
+    assert tell_in_rows(game.ledger, 1) == [] and "tier" not in game.exported()[0]
 
 
 @pytest.mark.parametrize("market", Market)
@@ -155,21 +244,29 @@ def test_explanations_add_up_whatever_members_do(market):
         events |= {event.name for found in game.find() for event in found.events if event.text != event.name}
         for member, entry in enumerate(game.ledger.members):
             told = game.explained(member)
-            if market != Market.OPEN:
+            if market != Market.OPEN or entry.credits or entry.earned:
                 minted, earned, *outgoings, balance = numbers(told["Credits"])
                 assert minted + earned - sum(outgoings) == balance == entry.credits
             if entry.reputation:
                 assert numbers(told["Reputation"].splitlines()[1]) == [entry.reputation]
             settled = [r for r in game.ledger.history if r.outcome == Outcome.SETTLED and member in r.trades]
+            if market == Market.MATCH:
+                settled = [r for r in settled if r.trades[member].bands]
             if settled:
                 priced += 1
-                check_share(market, told["Share"], settled[-1].trades[member])
+                check_share(market, told["Share"], settled[-1], member)
     assert priced > 20
-    assert events == set(artifact.TOPICS) - {"Convened", "CallSigned"}
+    others = set() if market == Market.MATCH else {"TiersSet"}
+    assert events == set(artifact.TOPICS) - {"Convened", "CallSigned"} - others
 
 
-def check_share(market, text, trade):
-    if market == Market.PAIRWISE:
+def check_share(market, text, ended, member):
+    trade = ended.trades[member]
+    if market == Market.MATCH:
+        total = sum(other.rows for other in ended.trades.values())
+        assert numbers(text.partition(" gave ")[2])[:2] == [trade.rows, total]
+        assert f"Tier {trade.tier} of" in text
+    elif market == Market.PAIRWISE:
         assert (
             f"It bought {trade.spent:,} coordinates" in text and f"bought {trade.earned:,} of its own" in text
         )

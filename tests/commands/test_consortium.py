@@ -90,9 +90,10 @@ def test_a_newcomer_joins_a_running_consortium_and_a_founder_leaves(addresses, c
     assert ledger["trusted"] == ["north", "south", "west"]
     assert all(member["url"].startswith("https://") for member in ledger["members"])
     north, west = (
-        (tmp_path / site / "model" / "model.safetensors").read_bytes() for site in ("north", "west")
+        (tmp_path / site / "general" / "model.safetensors").read_bytes() for site in ("north", "west")
     )
     assert north == west
+    assert {"model", "general", "standalone"} < {path.name for path in (tmp_path / "east").iterdir()}
     predicted = [
         row["prediction"] for row in csv.DictReader(io.StringIO(cli("predict", "east/model", "west.csv")[1]))
     ]

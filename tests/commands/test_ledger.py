@@ -55,6 +55,17 @@ def test_the_overview_and_the_explanation_say_why_a_member_is_out(out, cli):
     assert "Round 2: settled" in cli("ledger", out, "--round", 2)[1]
 
 
+def test_the_ledger_speaks_of_tiers_and_rows_and_never_of_bands(out, cli):
+    peer = next(peer for peer in report_of(out)["peers"] if not peer["cheat"])
+    overview, round_, told = (
+        cli("ledger", out, *options)[1] for options in ((), ("--round", 3), ("--explain", peer["name"]))
+    )
+    assert re.search(f"{peer['name']} +trusted .* {peer['effective_rows']} +{peer['tier']} ", overview)
+    assert re.search(f"{peer['name']} +{peer['tier']} +{peer['effective_rows']} ", round_)
+    assert f"{peer['name']} gave {peer['effective_rows']} rows. Its model learnt from" in told
+    assert "band" not in overview + round_ + told
+
+
 def test_csv_and_json_agree_with_the_report(out, cli):
     rows = list(csv.DictReader(io.StringIO(cli("ledger", out, "--csv")[1])))
     for peer in report_of(out)["peers"]:

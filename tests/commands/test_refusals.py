@@ -48,7 +48,7 @@ def test_a_bad_option(refusal, tmp_path, options, cause):
         (b"ruonds = 3", "ruonds: no such setting"),
         (b"[training]\nepochs = -1", "training.epochs"),
         (b"[mechanism.parameters]\ngreed = 1", "greed"),
-        (b"version = 2", "version 2"),
+        (b"version = 9", "version 9"),
         ("rounds = 3".encode("utf-16"), "UTF-8"),
         (b"#" * (5 << 20), "larger than"),
     ],

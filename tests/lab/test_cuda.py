@@ -8,7 +8,6 @@ import torch
 from fairmesh.crypto import gpu
 from fairmesh.lab.simulator import in_memory, run_in_memory
 from fairmesh.mechanisms.catalog import MECHANISMS
-from fairmesh.mechanisms.parts.combination import PRESETS
 from tests.cuda import needs_cuda
 from tests.networks import small_experiment
 
@@ -36,7 +35,7 @@ def test_members_that_mask_on_a_gpu_and_on_a_cpu_get_the_same_bits(monkeypatch):
     assert launches == [2, 2]  # each round, both GPU members share one
 
 
-@pytest.mark.parametrize("name", [*MECHANISMS, *PRESETS])
+@pytest.mark.parametrize("name", MECHANISMS)
 def test_each_mechanism_scores_as_on_the_cpu(name):
     def finals(device):
         choices = {"device": device, "allow": "single-updates"}
@@ -53,7 +52,7 @@ def test_each_mechanism_scores_as_on_the_cpu(name):
         {"task": {"model": {"name": "cnn"}}},
         {"task": {"training": {"optimizer": "adam", "learning_rate": 0.01}}},
         {"choices": {"train_epsilon": 1000.0}},
-        {"probes": "private", "samples": 1000},
+        {"probes": "private", "samples": 1000, "task": {"mechanism": {"name": "bands"}}},
     ],
     ids=["cnn", "adam", "private updates", "private probes"],
 )

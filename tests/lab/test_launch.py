@@ -73,8 +73,9 @@ def test_honest_members_gain_and_the_free_rider_is_out(kept):
     (rider,) = (peer for peer in kept.report["peers"] if peer["cheat"])
     assert all(peer["trusted"] for peer in honest)
     assert sum(peer["final"] - peer["standalone"] for peer in honest) / 4 > 0.01
-    assert honest[-1]["bands"] > honest[0]["bands"] and honest[-1]["final"] > honest[0]["final"]
+    assert honest[-1]["tier"] < honest[0]["tier"] and honest[-1]["final"] > honest[0]["final"]
     assert (rider["trusted"], rider["samples"], rider["bands"], rider["credits"]) == (False, 0, 0, 0)
+    assert (rider["tier"], rider["effective_rows"]) == (None, 0)
     assert rider["final"] == rider["standalone"] < 0.3
     assert "free-rider, expelled" in kept.log.read_text()
 
@@ -93,6 +94,14 @@ def test_the_ledger_reads_the_same_from_the_folder_and_from_outside(kept, cli):
     assert ledger["trusted"] == [peer["name"] for peer in kept.honest]
     assert [entry["outcome"] for entry in ledger["rounds"]] == ["settled"] * 8
     assert len([opinion for opinion in ledger["opinions"] if opinion["topic"] == "quality"]) == 20
+
+
+def test_a_member_reads_its_own_account_in_its_own_folder(kept, cli):
+    mine, other = (peer["name"] for peer in kept.honest[:2])
+    home = kept.out / "peers" / mine
+    (headline, *_) = ask(kept.honest[0], "/status").json()["summary"]
+    assert headline.startswith("You gave") and headline in cli("ledger", home, "--explain", mine)[1]
+    assert f"{other} gave" in cli("ledger", home, "--explain", other)[1]
 
 
 def _alter_journal(out):
@@ -159,7 +168,7 @@ def test_a_downloaded_model_predicts(kept, cli, tmp_path):
 def test_keys_tokens_and_models_are_their_owners_alone(kept):
     names = ("network.json", "identity.json", "node.json", "manifest.json", "model.safetensors")
     paths = [path for name in names for path in kept.out.rglob(name)]
-    assert len(paths) == 1 + 4 * 5
+    assert len(paths) == 1 + 6 * 5
     assert {stat.S_IMODE(path.stat().st_mode) for path in paths} == {0o600}
 
 

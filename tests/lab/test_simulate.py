@@ -66,7 +66,7 @@ def test_masked_fedavg_matches_the_plain_baseline():
 
 
 def test_no_training_row_or_probe_is_in_the_test_set():
-    experiment = small_experiment(4)
+    experiment = small_experiment(4, task={"mechanism": {"name": "bands"}})
     parts = [
         experiment.test.inputs,
         experiment.probes.inputs,

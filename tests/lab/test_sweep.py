@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from fairmesh.errors import FairmeshError
+from fairmesh.files import write_json
 from fairmesh.lab import cluster, sweep
 from fairmesh.lab.simulator import run_in_memory
 from fairmesh.lab.spreading import spread
@@ -56,6 +57,17 @@ def test_each_cell_is_what_simulate_gives_and_is_run_once(cli, tmp_path, monkeyp
     assert status == 1
     assert "holds another task (it has rounds = 2)" in error
     assert rows_of(out) == rows
+
+
+def test_a_report_of_version_1_is_taken_as_it_is(cli, tmp_path, monkeypatch):
+    assert cli("sweep", *SMALL, "--out", tmp_path)[0] == 0
+    rows, report = rows_of(tmp_path), report_of(tmp_path / "match_pow_0")
+    later = ("tier", "effective_rows", "own_standalone", "own_final", "choice", "standalone_with_probes")
+    peers = [{name: peer[name] for name in peer if name not in later} for peer in report["peers"]]
+    write_json(tmp_path / "match_pow_0" / "report.json", report | {"version": 1, "peers": peers})
+    monkeypatch.setattr(sweep, "run_in_memory", None)
+    assert cli("sweep", *SMALL, "--out", tmp_path)[0] == 0
+    assert rows_of(tmp_path) == rows
 
 
 def test_a_failed_run_is_named_and_the_others_go_on(cli, tmp_path, monkeypatch):

@@ -95,6 +95,38 @@ def test_metrics_agree_with_the_status(client):
     assert samples["fairmesh_phase", "finished"] == 1
     assert samples["fairmesh_credits_earned_total",] == status["member"]["earned"] > 0
     assert samples["fairmesh_score", "accuracy", "latest"] == status["latest"]["accuracy"]
+    assert samples["fairmesh_tier",] == status["member"]["tier"] == 0
+    assert samples["fairmesh_effective_rows",] == status["member"]["effective_rows"] > 0
+    assert samples["fairmesh_rows_learnt_from",] == status["bought"] > status["member"]["effective_rows"]
+
+
+def test_only_the_nodes_own_member_is_addressed_as_you(client):
+    def share(name):
+        sections = client.get(f"/peers/{name}/explanation", headers=BEARER).json()
+        return next(section["lines"][0] for section in sections if section["title"] == "Share")
+
+    status = client.get("/status", headers=BEARER).json()
+    assert share("peer-1") == status["summary"][0]
+    assert share("peer-1").startswith(f"You gave {status['member']['effective_rows']} rows. Your model")
+    assert share("peer-2").startswith("peer-2 gave ")
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "options", "budget", "revealed"),
+    [
+        ("match", {}, None, "not differentially private"),
+        ("match", {"choices": {"train_epsilon": 8}}, None, "within the training budget"),
+        ("bands", {}, None, "on the public sample"),
+        ("bands", {"probes": "private"}, 4, "synthetic probes"),
+        ("fedavg", {}, None, "nothing"),
+    ],
+)
+def test_the_status_says_what_a_benchmark_reveals(mechanism, options, budget, revealed):
+    simulator, chronicle = chronicled(small_experiment(3, task={"mechanism": {"name": mechanism}}, **options))
+    node = TestClient(app_of(simulator.cores[0], chronicle), base_url=ORIGIN)
+    privacy = node.get("/status", headers=BEARER).json()["privacy"]
+    assert privacy["probes_budget"] == budget
+    assert revealed in privacy["benchmark_reveals"]
 
 
 def test_every_json_response_is_typed_and_has_examples(client):

@@ -3,13 +3,18 @@
 import json
 import time
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
 from fairmesh.lab.report import build_report
 from fairmesh.lab.report_page import render_page
+from fairmesh.mechanisms import fedavg
+from fairmesh.mechanisms.interface import Pricing
+from fairmesh.mechanisms.shared_sum import SharedSum
 from fairmesh.node.api import build_app
+from fairmesh.protocol.ledger.state import Market
 from tests.dashboards import TOKEN, app_of, chromium, chronicled, served, watched_page
 from tests.networks import report_of, small_experiment, started, wait_until
 
@@ -83,7 +88,11 @@ def test_a_live_run_with_a_free_rider(browser, cli, tmp_path):
         (rider,) = (peer["name"] for peer in others if peer["cheat"])
         expect(page.locator("#trusted")).not_to_contain_text(rider)
         wait_until(lambda: len(plotted(page, "score-chart")[0]) == ROUNDS)
-        assert plotted(page, "bought-chart")[0][-1] == own["bands"]
+        learnt = plotted(page, "bought-chart")[0][-1]
+        assert learnt == sum(peer["effective_rows"] for peer in (own, *others))
+        told = f"You gave {own['effective_rows']} rows. Your model learnt from {learnt}, at three members."
+        expect(page.locator("#summary")).to_contain_text(told)
+        assert told in cli("status", home)[1]
         with page.expect_download() as download:
             page.click("#download")
         assert download.value.path().read_bytes().startswith(b"PK")
@@ -153,6 +162,31 @@ def test_markup_in_a_name_stays_text_and_every_view_fits_a_phone(browser, networ
         page.close()
 
 
+def test_a_mechanism_with_its_own_price_is_shown_in_credits(browser, monkeypatch):
+    class Charging(SharedSum):
+        def offer(self, turn, trained):
+            return replace(super().offer(turn, trained), wages=(6, 6, 6), charges=(7, 6, 5))
+
+    def build(parameters):
+        priced = {"pricing": Pricing(Market.OPEN, (100,)), "aggregator": Charging(0, 0)}
+        return replace(fedavg.build(parameters), **priced)
+
+    monkeypatch.setattr(fedavg, "FEDAVG", replace(fedavg.FEDAVG, build=build))
+    simulator, chronicle = chronicled(small_experiment(3, task={"mechanism": {"name": "fedavg"}}))
+    simulator.run()
+    page, seen = watched_page(browser)
+    with served(app_of(simulator.cores[0], chronicle)) as url:
+        page.goto(f"{url}/#token={TOKEN}")
+        expect(page.locator("#bought-title")).to_have_text("Credits paid")
+        assert plotted(page, "bought-chart") == [[7, 7]]
+        expect(page.locator("#tiles")).to_contain_text("12 earned, 14 spent")
+        expect(page.locator("#summary")).to_be_hidden()
+        page.goto(f"{url}/#view=ledger&round=1")
+        expect(page.locator("#rounds th")).to_have_text(["Member", "Earned", "Spent"])
+        assert seen.errors == []
+        page.close()
+
+
 def test_the_report_draws_its_figures_from_one_file(browser, network, tmp_path):
     experiment, simulator, _ = network
     ledger, checkpoints = simulator.chain.ledger, [core.state.checkpoint for core in simulator.cores]
@@ -166,6 +200,9 @@ def test_the_report_draws_its_figures_from_one_file(browser, network, tmp_path):
     assert plotted(page, "reward")[0] == [peer.final for peer in report.peers if not peer.cheat]
     assert [record.scores["accuracy"] for record in facts[0].records] in plotted(page, "curves")
     expect(page.locator("#members")).to_contain_text(SCRIPT)
+    honest = next(peer for peer in report.peers[1:] if not peer.cheat)
+    expect(page.locator("#members tr", has_text=honest.name)).to_contain_text(f"{honest.own_final:.3f}")
+    expect(page.locator("#accounts")).to_contain_text(f"{honest.name} gave {honest.effective_rows} rows.")
     expect(page.locator("#baselines")).to_contain_text(f"{report.baselines['fedavg']:.3f}")
     assert fits(page)
     assert (seen.errors, seen.requests) == ([], [path.as_uri()])
