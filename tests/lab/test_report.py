@@ -21,7 +21,7 @@ pytestmark = pytest.mark.xdist_group("report")
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    experiment = small_experiment(5, rounds=6, split="cla", samples=600)
+    experiment = small_experiment(5, rounds=6, split="dir:0.5", samples=600)
     folder = RunFolder(tmp_path_factory.mktemp("report"))
     return experiment, folder, run.simulate(experiment, folder, Progress(), with_baselines=False)
 
