@@ -31,26 +31,31 @@ from fairmesh.lab.scenario import Scenario
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.catalog import MECHANISMS, build_mechanism
 from fairmesh.mechanisms.fairness import scorecard
-from fairmesh.mechanisms.parts.combination import PRESETS
 from fairmesh.mechanisms.parts.reputation.subjective_logic import carried_opinions
 from fairmesh.mechanisms.settings import MechanismSettings
 from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import Outline
 
-NAMES = [*MECHANISMS, *(name for name in PRESETS if name != "custom")]
+NAMES = [name for name in MECHANISMS if name != "custom"]
 MEMBERS, ROWS, ROUNDS = 10, 3000, 15
 SEEDS = (0, 1, 2)
 
 
 def setting(data: str, split: str, seed: int, rounds: int = ROUNDS) -> Experiment:
     outline = Outline.model_validate(
-        {"seed": seed, "rounds": rounds, "model": {"hidden": [32]}, "probes": {"count": 300}}
+        {
+            "seed": seed,
+            "rounds": rounds,
+            "model": {"hidden": [32]},
+            "probes": {"count": 300},
+            "mechanism": {"name": "custom"},
+        }
     )
     rows = None if data == "digits" else ROWS
     scenario = Scenario(peers=MEMBERS, data=(data,), split=split, samples=rows)
     experiment = prepare(scenario, outline, Choices(device="cpu"))
-    # The standalone models are the same under every mechanism.
-    vars(experiment.learner)["train_alone"] = cache(experiment.learner.train_alone)
+    # The standalone models are the same under all the papers' mechanisms.
+    experiment.learner.train_alone = cache(experiment.learner.train_alone)
     return experiment
 
 
@@ -115,7 +120,7 @@ def choice(data: str) -> str:
 
 def xiong(data: str) -> str:
     variants = {
-        "`fedavg`": ("fedavg", {}),
+        "FedAvg": ("custom", {}),
         "`xiong`": ("xiong", {}),
         "`xiong` without PolyLoss": ("xiong", {"personalisation": "none"}),
     }
@@ -136,12 +141,10 @@ def xiong(data: str) -> str:
 
 def qffl(data: str) -> str:
     experiments, rows = [setting(data, "dir:0.5", seed) for seed in SEEDS], []
-    for name in ("fedavg", "qffl"):
+    for label, name in {"FedAvg": "custom", "`qffl`": "qffl"}.items():
         runs = [own_accuracies(experiment, name) for experiment in experiments]
         measures = (statistics.pstdev, min, statistics.fmean)
-        rows.append(
-            [f"`{name}`", *(", ".join(f"{measure(own):.1f}" for own in runs) for measure in measures)]
-        )
+        rows.append([label, *(", ".join(f"{measure(own):.1f}" for own in runs) for measure in measures)])
     return table(("Own-data accuracy, %, for each seed", "Standard deviation", "Worst member", "Mean"), rows)
 
 

@@ -15,8 +15,9 @@ from tests.networks import small_experiment
 
 @cache
 def experiment(peers=4, rounds=3, **scenario):
-    made = small_experiment(peers, rounds=rounds, task={"probes": {"count": 150}}, **scenario)
-    vars(made.learner)["train_alone"] = cache(made.learner.train_alone)
+    task = {"mechanism": {"name": "custom"}, "probes": {"count": 150}}
+    made = small_experiment(peers, rounds=rounds, task=task, **scenario)
+    made.learner.train_alone = cache(made.learner.train_alone)
     return made
 
 
@@ -24,21 +25,23 @@ def run(*changes, name="custom", on=None, **parameters):
     on = on or experiment()
     simulator = scenarios.run(on, name, parameters, *changes)
     checkpoints = [core.state.checkpoint for core in simulator.cores]
-    books = scenarios.books_of(simulator) if name != "fedavg" else [None]
+    ledger, books = simulator.chain.ledger, scenarios.books_of(simulator)
     return SimpleNamespace(
         simulator=simulator,
-        ledger=simulator.chain.ledger,
+        ledger=ledger,
         checkpoints=checkpoints,
         models=[memory.best.values for memory in checkpoints],
         accuracies=[on.learner.evaluate(memory.best, on.test)["accuracy"] for memory in checkpoints],
         books=books,
+        sums=simulator.cores[0].state.mechanism.aggregator.plan(ledger, ledger.history[-1]),
         last=books[-1],
     )
 
 
 @cache
 def plain(**scenario):
-    return run(name="fedavg", on=experiment(**scenario))
+    """The default parts, which make the papers' FedAvg."""
+    return run(on=experiment(**scenario))
 
 
 def same(one, other):
@@ -73,9 +76,4 @@ def evidence(*updates):
 
 def idle(*members):
     """Members who pass the benchmark and then offer no change."""
-
-    def change(member, mechanism):
-        if member in members:
-            vars(mechanism)["train"] = lambda turn: turn.model
-
-    return change
+    return scenarios.training(members, lambda honest, turn: turn.model)

@@ -29,6 +29,17 @@ def small_network(*arguments, **options):
     return in_memory(small_experiment(*arguments, **options))[0]
 
 
+def install(folder, monkeypatch, source, group, points):
+    """As if a package had these entry points and the modules in `source`, here and in child processes."""
+    installed = folder / "example-1.0.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text("Name: example\nVersion: 1.0\n")
+    (installed / "entry_points.txt").write_text("\n".join([f"[{group}]", *map(" = ".join, points.items())]))
+    for path in (folder, source):
+        monkeypatch.syspath_prepend(path)
+        monkeypatch.setenv("PYTHONPATH", str(path), prepend=os.pathsep)
+
+
 def wait_until(condition, seconds=180):
     """The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds

@@ -32,11 +32,11 @@ def mechanisms(
 
     import tomli_w
 
-    from fairmesh.mechanisms.catalog import build_mechanism
+    from fairmesh.mechanisms.catalog import parameters_of
     from fairmesh.mechanisms.settings import MechanismSettings
 
     stated = {"reputation": {"earlier": _opinions_in(after)}} if after else {}
-    parameters = build_mechanism(MechanismSettings(name=name, parameters=stated)).parameters
+    parameters = parameters_of(MechanismSettings(name=name, parameters=stated))
     section = {"name": name, "parameters": parameters.model_dump(mode="json", exclude_none=True)}
     print(tomli_w.dumps({"mechanism": section}), end="")
 
@@ -54,17 +54,19 @@ def _opinions_in(path: Path) -> dict[str, tuple[float, float]]:
 
 
 def _print_catalog() -> None:
-    from fairmesh.mechanisms.catalog import MECHANISMS, build_mechanism
-    from fairmesh.mechanisms.parts.combination import PRESETS
+    from fairmesh.mechanisms.catalog import build_mechanism, designs, find_design
     from fairmesh.mechanisms.parts.registry import find_part, part_names
     from fairmesh.mechanisms.parts.slots import SLOTS
     from fairmesh.mechanisms.settings import MechanismSettings
 
     rows = []
-    for name in (*MECHANISMS, *PRESETS):
-        built = build_mechanism(MechanismSettings(name=name))
-        parts = ", ".join(f"{slot} {part}" for slot, part in PRESETS.get(name, {}).items())
-        rows.append((name, built.sees, parts or _summary(type(built))))
+    for name in designs():
+        try:
+            rows.append(
+                (name, str(build_mechanism(MechanismSettings(name=name)).sees), find_design(name).summary)
+            )
+        except FairmeshError as error:  # one installed package must not hide the rest
+            rows.append((name, "", str(error)))
     print_table("Mechanisms", ("name", "must see", "what it is"), rows, text=range(3))
     for slot in SLOTS:
         kinds = {name: find_part(slot, name) for name in part_names(slot)}

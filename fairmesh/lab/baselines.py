@@ -6,25 +6,33 @@ import torch
 
 from fairmesh.learning.learner import Weights
 from fairmesh.learning.samples import pool
+from fairmesh.mechanisms.catalog import parameters_of
 from fairmesh.mechanisms.ranking import magnitude_ranks
+from fairmesh.mechanisms.settings import MechanismSettings
 from fairmesh.mechanisms.turn import Site, derive_seed
 
 _DSSGD_UPLOAD = 0.1  # the share of its coordinates that a member uploads
 
 
-def federated_average(sites: Sequence[Site]) -> Weights:
-    """Plain FedAvg, weighted by size. Buffers stay local; the result has the largest member's."""
+def momentum_of(mechanism: MechanismSettings) -> float:
+    """What FedAvg needs for a fair comparison. The papers' own mechanisms have none."""
+    return float(getattr(parameters_of(mechanism), "momentum", 0.0))
+
+
+def federated_average(sites: Sequence[Site], momentum: float = 0.0) -> Weights:
+    """Weighted by size, with Nesterov's momentum. Buffers stay local; the result has the largest member's."""
     learner, rounds = sites[0].learner, sites[0].rounds
     rows = [len(site.samples) for site in sites]
-    values, buffers = learner.initial.values, [learner.initial.buffers] * len(sites)
+    values = ahead = learner.initial.values
+    buffers = [learner.initial.buffers] * len(sites)
     for done in range(rounds):
         mean = torch.zeros_like(values)
         for index, site in enumerate(sites):
-            start, seed = Weights(values, buffers[index]), site.seed_for("round", done + 1)
+            start, seed = Weights(ahead, buffers[index]), site.seed_for("round", done + 1)
             trained = learner.train(start, site.samples, progress=done / rounds, seed=seed)
             mean.add_(trained.values, alpha=rows[index] / sum(rows))
             buffers[index] = trained.buffers
-        values = mean
+        values, ahead = mean, mean.lerp(values, -momentum)
     largest = rows.index(max(rows))
     return learner.calibrate(Weights(values, buffers[largest]), sites[largest].samples)
 

@@ -11,6 +11,22 @@ from fairmesh.settings import Settings, validated
 
 MECHANISMS = {
     "match": "fairmesh.mechanisms.match:MATCH",
+    "bands": "fairmesh.mechanisms.bands:PRICED_BANDS",
+    "fedavg": "fairmesh.mechanisms.fedavg:FEDAVG",
+    "fppdl": "fairmesh.mechanisms.fppdl:FPPDL",
+    "fedsac": "fairmesh.mechanisms.fedsac:FEDSAC",
+    "kang": "fairmesh.mechanisms.parts.presets:KANG",
+    "xiong": "fairmesh.mechanisms.parts.presets:XIONG",
+    "cffl": "fairmesh.mechanisms.parts.presets:CFFL",
+    "cgsv": "fairmesh.mechanisms.parts.presets:CGSV",
+    "hffl": "fairmesh.mechanisms.parts.presets:HFFL",
+    "qffl": "fairmesh.mechanisms.parts.presets:QFFL",
+    "afl": "fairmesh.mechanisms.parts.presets:AFL",
+    "term": "fairmesh.mechanisms.parts.presets:TERM",
+    "fedprox": "fairmesh.mechanisms.parts.presets:FEDPROX",
+    "ditto": "fairmesh.mechanisms.parts.presets:DITTO",
+    "fedper": "fairmesh.mechanisms.parts.presets:FEDPER",
+    "custom": "fairmesh.mechanisms.parts.presets:CUSTOM",
 }
 
 
@@ -22,17 +38,22 @@ def designs() -> dict[str, str]:
 
 def parameters_of(settings: MechanismSettings) -> Settings:
     """With a value for each that the task leaves out."""
-    kind: type[Settings] = _design(settings.name).parameters
+    kind: type[Settings] = find_design(settings.name).parameters
     return validated(kind, settings.parameters, f"the parameters of {settings.name}")
 
 
 def build_mechanism(settings: MechanismSettings) -> Mechanism[Any]:
-    return _design(settings.name).build(parameters_of(settings))
+    return find_design(settings.name).build(parameters_of(settings))
 
 
-def _design(name: str) -> Design[Any]:
+def find_design(name: str) -> Design[Any]:
     place = MECHANISMS.get(name) or designs().get(name)
     if place is None:
         raise FairmeshError(f"there is no mechanism {name!r}; choose from {', '.join(designs())}")
-    design: Design[Any] = resolve_name(place)
+    try:
+        design = resolve_name(place)
+    except Exception as error:
+        raise FairmeshError(f"can't load the mechanism {name} from {place}: {error}") from error
+    if not isinstance(design, Design):
+        raise FairmeshError(f"the mechanism {name} must be a Design, and {place} is not")
     return design

@@ -1,7 +1,7 @@
 """FPPDL (Lyu et al., 2020): a buyer spends points on the largest coordinates of credible sellers."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -9,11 +9,13 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
 from fairmesh.learning.learner import Weights
+from fairmesh.learning.probes.answers import answer
 from fairmesh.mechanisms.fairness import scorecard
-from fairmesh.mechanisms.interface import Mechanism
+from fairmesh.mechanisms.interface import Aggregator, Design, Finisher, Mechanism, Pricing, Trainer
+from fairmesh.mechanisms.probing import Answers, ProbeScorer
 from fairmesh.mechanisms.ranking import magnitude_ranks
 from fairmesh.mechanisms.settings import Sight
-from fairmesh.mechanisms.turn import Answers, Offer, Sum, Turn
+from fairmesh.mechanisms.turn import Offer, Sum, Turn
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion, Topic, opinion_of
 from fairmesh.protocol.ledger.state import BANDS, Ledger, Market, Round
 from fairmesh.settings import Settings
@@ -49,24 +51,21 @@ def fairness(standalone: Sequence[float], final: Sequence[float], sharing: Seque
     return scorecard(given.tolist(), final).pearson
 
 
-class Fppdl(Mechanism):
-    """Points buy coordinates from each seller, and every buyer gets a sum of its own."""
+@dataclass
+class Trainings:
+    start: Tensor | None = None  # of the first round's training, until that round is over
+    trained: Tensor | None = None  # the result of the last round's, before it was clipped
 
-    Parameters = FppdlParameters
-    parameters: FppdlParameters
 
-    # A buyer chooses its own credibilities, so it can spend all its points on one seller.
-    sees = Sight.SINGLE_UPDATES
-    market = Market.PAIRWISE
-    threshold = 1  # a report is a belief of 0, so the median is 0 when a majority reports
-    benchmark_every = 1
+class FppdlScorer(ProbeScorer):
+    def __init__(self, parameters: FppdlParameters) -> None:
+        self._report_below = parameters.report_below
 
-    def answer(self, turn: Turn, probes: Tensor) -> np.ndarray:
+    def label(self, turn: Turn[Trainings], probes: Tensor) -> np.ndarray:
         # Clipped models stay near their common start for a while, and would outvote a good newcomer.
-        latest = _last_trained(turn) if _has_traded(turn) else turn.standalone
-        return super().answer(replace(turn, standalone=latest), probes)
+        return answer(turn.site.learner, _last_trained(turn), turn.site.samples, probes)
 
-    def judge(self, turn: Turn, sheet: Answers) -> dict[int, Opinion]:
+    def rate(self, turn: Turn[Trainings], sheet: Answers) -> dict[int, Opinion]:
         ledger = turn.ledger
         posted = ledger.members[turn.me].opinions[Topic.QUALITY]
         others = sorted({*ledger.trusted, *sheet.members} - {turn.me})
@@ -80,19 +79,37 @@ class Fppdl(Mechanism):
         mean, best = np.mean([*credibility.values()]), max(credibility.values())
         # Relative to the best, so that basis points are fine enough however many members there are.
         beliefs = before | {
-            member: round(SCALE * value / best) if value >= self.parameters.report_below * mean else 0
+            member: round(SCALE * value / best) if value >= self._report_below * mean else 0
             for member, value in credibility.items()
         }
         return {member: Opinion(belief, SCALE - belief) for member, belief in beliefs.items()}
 
-    def train(self, turn: Turn) -> Weights:
-        if not _has_traded(turn):
+
+class FppdlTrainer(Trainer[Trainings]):
+    def __init__(self, parameters: FppdlParameters) -> None:
+        self._pretraining = parameters.pretraining
+
+    def train(self, turn: Turn[Trainings]) -> Weights:
+        if turn.memory.trained is None:
             turn = replace(turn, model=self._pretrain(turn))
-            turn.memory["start"] = turn.model.values
+            turn.memory.start = turn.model.values
         return super().train(turn)
 
-    def offer(self, turn: Turn, trained: Weights) -> Offer:
-        update = _update(trained.values, _start(turn), self.parameters.clip)
+    def _pretrain(self, turn: Turn[Trainings]) -> Weights:
+        site, model = turn.site, turn.model
+        if site.learner.privacy and self._pretraining:
+            return turn.standalone  # more rounds of training would overrun the privacy budget
+        for done in range(self._pretraining):
+            model = site.learner.train(model, site.samples, progress=0, seed=site.seed_for("pretrain", done))
+        return model
+
+
+class FppdlAggregator(Aggregator[Trainings]):
+    def __init__(self, parameters: FppdlParameters) -> None:
+        self._clip, self._gain = parameters.clip, parameters.gain
+
+    def offer(self, turn: Turn[Trainings], trained: Weights) -> Offer:
+        update = _update(trained.values, _start(turn), self._clip)
         return Offer(turn.site.layout.peaks(update) * len(turn.ledger.members))
 
     def plan(self, ledger: Ledger, round_: Round) -> tuple[Sum, ...]:
@@ -101,42 +118,56 @@ class Fppdl(Mechanism):
             for buyer, trade in round_.trades.items()
         )
 
-    def contribute(self, turn: Turn, round_: Round, trained: Weights, index: int, sum_: Sum) -> Tensor:
+    def contribute(
+        self, turn: Turn[Trainings], round_: Round, trained: Weights, index: int, sum_: Sum
+    ) -> Tensor:
         (buyer,) = sum_.buyers
         seed = turn.site.seed_for("ties", round_.number)
-        update, ranks = _ranked_update(trained.values, _start(turn), self.parameters.clip, seed)
+        update, ranks = _ranked_update(trained.values, _start(turn), self._clip, seed)
         return update * (ranks < round_.trades[buyer].quotas[turn.me])
 
-    def reward(self, turn: Turn, round_: Round, trained: Weights, opened: dict[int, Tensor]) -> Weights:
+    def apply(
+        self, turn: Turn[Trainings], round_: Round, trained: Weights, opened: dict[int, Tensor]
+    ) -> Weights:
         (bought,), start = opened.values(), _start(turn)
-        turn.memory.pop("start", None)
-        turn.memory["trained"] = trained.values
-        own = _update(trained.values, start, self.parameters.clip)
-        return Weights(start + own + self.parameters.gain * bought, trained.buffers)
+        turn.memory.start, turn.memory.trained = None, trained.values
+        own = _update(trained.values, start, self._clip)
+        return Weights(start + own + self._gain * bought, trained.buffers)
 
-    def personalise(self, turn: Turn) -> Weights:
+
+class FppdlFinisher(Finisher[Trainings]):
+    def general(self, turn: Turn[Trainings]) -> Weights:
         """The authors score a member's model after its local training, before the update is clipped."""
-        return super().personalise(replace(turn, model=_last_trained(turn)))
-
-    def _pretrain(self, turn: Turn) -> Weights:
-        site, model = turn.site, turn.model
-        if site.learner.privacy and self.parameters.pretraining:
-            return turn.standalone  # more rounds of training would overrun the privacy budget
-        for done in range(self.parameters.pretraining):
-            model = site.learner.train(model, site.samples, progress=0, seed=site.seed_for("pretrain", done))
-        return model
+        return turn.site.learner.calibrate(_last_trained(turn), turn.site.samples)
 
 
-def _has_traded(turn: Turn) -> bool:
-    return "trained" in turn.memory
+def build(parameters: FppdlParameters) -> Mechanism[Trainings]:
+    return Mechanism(
+        memory=Trainings,
+        # A report is a belief of 0, so the median is 0 when a majority reports.
+        pricing=Pricing(Market.PAIRWISE, threshold=1, benchmark_every=1),
+        scorer=FppdlScorer(parameters),
+        trainer=FppdlTrainer(parameters),
+        aggregator=FppdlAggregator(parameters),
+        finisher=FppdlFinisher(),
+        # A buyer chooses its own credibilities, so it can spend all its points on one seller.
+        sees=Sight.SINGLE_UPDATES,
+    )
 
 
-def _last_trained(turn: Turn) -> Weights:
-    return replace(turn.model, values=turn.memory["trained"])
+FPPDL = Design(
+    "Points buy coordinates from each seller, and every buyer gets a sum of its own.", FppdlParameters, build
+)
 
 
-def _start(turn: Turn) -> Tensor:
-    return turn.memory.get("start", turn.model.values)
+def _last_trained(turn: Turn[Trainings]) -> Weights:
+    """The standalone model, until the member has traded."""
+    trained = turn.memory.trained
+    return turn.standalone if trained is None else replace(turn.model, values=trained)
+
+
+def _start(turn: Turn[Trainings]) -> Tensor:
+    return turn.model.values if turn.memory.start is None else turn.memory.start
 
 
 def _update(trained: Tensor, start: Tensor, clip: float) -> Tensor:

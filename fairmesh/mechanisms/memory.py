@@ -1,10 +1,10 @@
 """A mechanism's typed memory, to and from the named tensors that a node stores.
 
-A memory is a dataclass. Its fields are tensors, whole numbers, other such dataclasses, dicts of any of these by
-number or by name, or optional ones.
+A memory is a dataclass. Its fields are tensors, whole numbers, other such dataclasses, dicts of any of these
+by number or by name, or optional ones.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass
 from functools import cache
 from types import UnionType
@@ -16,7 +16,7 @@ from torch import Tensor
 
 Kind = TypeVar("Kind")
 
-_fields_of = cache(get_type_hints)
+_fields_of: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 def flatten(memory: object) -> dict[str, Tensor]:

@@ -75,6 +75,18 @@ class ProbeScorer(Scorer):
         return self.rate(turn, Answers(members, labels, classes, None, np.repeat(rows, quota(site, ledger))))
 
 
+def usable_sample(scorer: Scorer, sample: PublicProbes) -> tuple[PublicProbes | None, list[str]]:
+    """The public sample to benchmark on, if any, and what to tell the user.
+
+    Leaving labels unread is not enough: a member that has the file could still answer with them.
+    """
+    if scorer.uses_probes and not scorer.uses_labels and sample.targets is not None:
+        return None, [
+            "the public sample has labels, which a member could copy, so private probes take its place"
+        ]
+    return sample, []
+
+
 def quota(site: Site, ledger: Ledger) -> int:
     """The private probes that each member publishes."""
     return max(1, site.probe_settings.count // len(ledger.terms.founders))

@@ -11,11 +11,11 @@ from torch import nn
 from fairmesh.errors import FairmeshError
 from fairmesh.learning.learner import Learner, Weights
 from fairmesh.learning.recipe import Recipe
-from fairmesh.mechanisms.fedsac import allocation
+from fairmesh.mechanisms.fedsac import FedSacParameters, allocation
 from fairmesh.mechanisms.fedsac.neurons import MAX_NEURONS, Neurons
-from fairmesh.protocol.ledger.opinions import SCALE, Opinion
+from fairmesh.protocol.ledger.opinions import SCALE
 from fairmesh.protocol.ledger.twin.rounds import MAX_NOTE_BYTES
-from tests.mechanisms.watching import admit_late, keep_away, models, network_for, watch_rewards
+from tests.mechanisms.watching import admit_late, keep_away, models, network_for, rated, watch_rewards
 from tests.networks import small_experiment
 
 MODELS = [{"hidden": [12, 6]}, {"name": "cnn", "hidden": [6]}]
@@ -23,10 +23,7 @@ MODELS = [{"hidden": [12, 6]}, {"name": "cnn", "hidden": [6]}]
 
 def uneven(parameters=None, **options):
     """Reputations rise with the member's number."""
-    network = network_for("fedsac", parameters, **options)
-    for core in network.cores:
-        core.state.mechanism.judge = lambda _, sheet: {m: Opinion(4000 + 1500 * m) for m in sheet.members}
-    return network
+    return rated(network_for("fedsac", parameters, **options), (4000, 5500, 7000, 8500))
 
 
 def ranked(ended):
@@ -35,7 +32,7 @@ def ranked(ended):
 
 def mask_of(network, ended, member):
     state = network.cores[member].state
-    neurons, beta = Neurons(state.site.learner), state.mechanism.parameters.beta
+    neurons, beta = Neurons(state.site.learner), FedSacParameters().beta
     return allocation.bought_mask(state.ledger, ended, member, neurons, beta)
 
 

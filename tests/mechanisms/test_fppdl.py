@@ -6,8 +6,9 @@ import torch
 
 from fairmesh.lab import baselines
 from fairmesh.lab.simulator import in_memory, run_in_memory
-from fairmesh.mechanisms.fppdl import Fppdl, FppdlParameters, agreements, fairness, magnitude_ranks
-from fairmesh.mechanisms.turn import Answers
+from fairmesh.mechanisms.fppdl import FppdlParameters, FppdlScorer, agreements, fairness
+from fairmesh.mechanisms.probing import Answers
+from fairmesh.mechanisms.ranking import magnitude_ranks
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion, Topic
 from fairmesh.protocol.ledger.state import Member, Status
 from tests.mechanisms.watching import admit_late, keep_away, models, network_for, watch_rewards
@@ -20,7 +21,7 @@ def judged(answers, posted=(), absent=0):
     members[0].opinions[Topic.QUALITY] = tuple(map(Opinion, posted))
     turn = SimpleNamespace(me=0, ledger=SimpleNamespace(members=members, trusted=range(len(members))))
     sheet = Answers(list(range(len(answers))), np.array(answers), 3, None, np.zeros(len(answers[0]), int))
-    return {m: opinion.belief for m, opinion in Fppdl(FppdlParameters()).judge(turn, sheet).items()}
+    return {m: opinion.belief for m, opinion in FppdlScorer(FppdlParameters()).rate(turn, sheet).items()}
 
 
 def test_coordinates_rank_by_magnitude_and_ties_by_the_seed():

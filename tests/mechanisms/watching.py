@@ -9,6 +9,7 @@ from fairmesh.lab.simulator import Simulator, build_core
 from fairmesh.protocol.core.checkpoint import Checkpoint
 from fairmesh.protocol.core.messages import Ordered
 from fairmesh.protocol.ledger.calls import Vouch
+from fairmesh.protocol.ledger.opinions import Opinion
 from fairmesh.protocol.ledger.state import Phase
 from tests.networks import small_experiment, small_network
 
@@ -16,6 +17,13 @@ from tests.networks import small_experiment, small_network
 def network_for(name, parameters=None, *, peers=4, task=None, **options):
     mechanism = {"name": name, "parameters": parameters or {}}
     return small_network(peers, task={"mechanism": mechanism} | (task or {}), **options)
+
+
+def rated(network, reputations):
+    """The benchmark gives each member its entry."""
+    for core in network.cores:
+        core.state.mechanism.scorer.judge = lambda _, answers: {m: Opinion(reputations[m]) for m in answers}
+    return network
 
 
 def models(network):
@@ -26,10 +34,10 @@ def watch_rewards(network):
     """By round and member."""
     seen = defaultdict(dict)
 
-    def watch(reward):
+    def watch(apply):
         def watched(turn, round_, trained, opened):
             (bought,) = (summed.clone() for summed in opened.values())
-            after = reward(turn, round_, trained, opened)
+            after = apply(turn, round_, trained, opened)
             seen[round_.number][turn.me] = SimpleNamespace(
                 before=turn.model.values, trained=trained.values, opened=bought, after=after.values
             )
@@ -38,7 +46,8 @@ def watch_rewards(network):
         return watched
 
     for core in network.cores:
-        core.state.mechanism.reward = watch(core.state.mechanism.reward)
+        aggregator = core.state.mechanism.aggregator
+        aggregator.apply = watch(aggregator.apply)
     return seen
 
 
@@ -48,8 +57,7 @@ def keep_away(network, member, *, leaves, returns):
 
     def observe():
         if ledger.phase == Phase.SUMMING and (order := orders.pop(ledger.round, None)):
-            for action in network.cores[member].step(Ordered(order)):
-                network.carry_out(member, action)
+            network.nodes[member].handle(Ordered(order))
 
     return observe
 

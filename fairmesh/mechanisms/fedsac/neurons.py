@@ -21,7 +21,7 @@ class Neurons:
 
     def __init__(self, learner: Learner) -> None:
         if getattr(learner.recipe.model, "func", None) is not build_model:
-            raise FairmeshError("fedsac can cut only the built-in mlp and cnn; use bands for your own model")
+            raise FairmeshError("fedsac can cut only the built-in mlp and cnn; use match for your own model")
         self._learner = learner
         self._layers = sorted({name.partition(".")[0] for name, _ in learner.tensors}, key=int)
         shapes = dict(learner.tensors)

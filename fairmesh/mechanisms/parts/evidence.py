@@ -10,7 +10,8 @@ from torch import Tensor
 from fairmesh.learning.learner import Weights
 from fairmesh.learning.samples import Samples
 from fairmesh.mechanisms.parts.books import Values, normalised
-from fairmesh.mechanisms.turn import Site, Turn
+from fairmesh.mechanisms.parts.memory import PartTurn
+from fairmesh.mechanisms.turn import Site
 
 _VALIDATION_ROWS = 512
 
@@ -24,7 +25,7 @@ def validation_rows(site: Site) -> Samples:
 
 @dataclass(frozen=True)
 class Evidence:
-    turn: Turn
+    turn: PartTurn
     base: Weights  # the model that the updates start from
     updates: dict[int, Tensor]
     sizes: Values  # what each update weighs in a coalition

@@ -11,8 +11,9 @@ from torch.nn import functional
 from fairmesh.errors import FairmeshError
 from fairmesh.learning.learner import Learner, Objective, Weights
 from fairmesh.mechanisms.fedsac.neurons import Neurons
+from fairmesh.mechanisms.parts.memory import PartTurn
 from fairmesh.mechanisms.parts.slots import Personalisation, train_round
-from fairmesh.mechanisms.turn import Site, Turn
+from fairmesh.mechanisms.turn import Site
 
 _HALFWAY = 0.5  # local adaptation uses the learning rate of the middle of the run
 
@@ -45,7 +46,7 @@ class FedProx(Personalisation):
 
     pull: NonNegativeFloat = 0.1
 
-    def train(self, turn: Turn, reputation: float) -> Weights:
+    def train(self, turn: PartTurn, reputation: float) -> Weights:
         return train_round(turn, turn.model, Objective(turn.model.values, self.pull))
 
 
@@ -57,7 +58,7 @@ class Ditto(Personalisation):
 
     pull: NonNegativeFloat = 1.0
 
-    def train(self, turn: Turn, reputation: float) -> Weights:
+    def train(self, turn: PartTurn, reputation: float) -> Weights:
         site, done = turn.site, turn.ledger.settled
         turn.memory["personal"] = site.learner.train(
             self.finish(turn),
@@ -69,7 +70,7 @@ class Ditto(Personalisation):
         ).values
         return super().train(turn, reputation)
 
-    def finish(self, turn: Turn) -> Weights:
+    def finish(self, turn: PartTurn) -> Weights:
         return replace(turn.model, values=turn.memory.get("personal", turn.model.values))
 
 
@@ -101,10 +102,10 @@ class FineTune(Personalisation):
         if self.head_only:
             head_of(site.learner, self.head)
 
-    def objective(self, turn: Turn) -> Objective:
+    def objective(self, turn: PartTurn) -> Objective:
         return Objective(frozen=~head_of(turn.site.learner, self.head) if self.head_only else None)
 
-    def finish(self, turn: Turn) -> Weights:
+    def finish(self, turn: PartTurn) -> Weights:
         site, objective = turn.site, self.objective(turn)
         seed = site.seed_for("adapt")
         return site.learner.train(
@@ -124,7 +125,7 @@ class Distil(FineTune):
         super().check(site)
         _require_classes(self, site)
 
-    def objective(self, turn: Turn) -> Objective:
+    def objective(self, turn: PartTurn) -> Objective:
         taught = (turn.site.learner.outputs(turn.model, turn.site.samples.inputs) / self.temperature).softmax(
             1
         )
@@ -151,7 +152,7 @@ class Dropout(Personalisation):
         except FairmeshError as error:
             raise FairmeshError(f"dropout cuts a model as fedsac does, and {error}") from error
 
-    def train(self, turn: Turn, reputation: float) -> Weights:
+    def train(self, turn: PartTurn, reputation: float) -> Weights:
         neurons = Neurons(turn.site.learner)
         generator = torch.Generator().manual_seed(turn.site.seed_for("dropout", turn.ledger.round))
         kept = [torch.randperm(width, generator=generator) < self.share * width for width in neurons.widths]
@@ -180,6 +181,6 @@ class PolyLoss(Personalisation):
         doubt = (1 - (-surprise).exp()).clamp(min=1e-6)  # a power below 1 has no slope at 0
         return (surprise + self.epsilon * doubt + self.beta * doubt**reputation * surprise).mean()
 
-    def train(self, turn: Turn, reputation: float) -> Weights:
+    def train(self, turn: PartTurn, reputation: float) -> Weights:
         objective = Objective(loss=lambda outputs, targets, _: self.loss(outputs, targets, reputation))
         return train_round(turn, turn.model, objective)

@@ -14,8 +14,9 @@ from fairmesh.learning.learner import Objective, Weights
 from fairmesh.learning.samples import Samples
 from fairmesh.mechanisms.parts.books import Books, Values
 from fairmesh.mechanisms.parts.evidence import Evidence
+from fairmesh.mechanisms.parts.memory import PartTurn
 from fairmesh.mechanisms.settings import Sight
-from fairmesh.mechanisms.turn import Site, Turn
+from fairmesh.mechanisms.turn import Site
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion
 from fairmesh.settings import Settings
 
@@ -41,7 +42,7 @@ class Part(Settings):
     def check(self, site: Site) -> None:
         """Raise `FairmeshError` if the part can't work with this model or data."""
 
-    def claim(self, turn: Turn, trained: Weights) -> dict[str, list[float]]:
+    def claim(self, turn: PartTurn, trained: Weights) -> dict[str, list[float]]:
         """Numbers, none negative, for this member's public note. `Books.claimed` reads them."""
         return {}
 
@@ -113,7 +114,7 @@ class Weighting(Part):
         """The share, up to 1, of the weighted mean update that is applied."""
         return 1.0
 
-    def shape(self, turn: Turn, update: Tensor) -> Tensor:
+    def shape(self, turn: PartTurn, update: Tensor) -> Tensor:
         """What a member makes of its update before it offers it."""
         return update
 
@@ -140,7 +141,7 @@ class Reward(Part):
     def wages(self, books: Books) -> Values:
         return {}
 
-    def rows(self, turn: Turn) -> Samples:
+    def rows(self, turn: PartTurn) -> Samples:
         """Those that this member owes to the round."""
         return turn.site.samples
 
@@ -150,19 +151,19 @@ class Personalisation(Part):
 
     name: str = "none"
 
-    def train(self, turn: Turn, reputation: float) -> Weights:
+    def train(self, turn: PartTurn, reputation: float) -> Weights:
         return train_round(turn, turn.model, Objective())
 
     def private(self, site: Site) -> Tensor | None:
         """True for the values that never leave the member."""
         return None
 
-    def finish(self, turn: Turn) -> Weights:
+    def finish(self, turn: PartTurn) -> Weights:
         """The model to score and export."""
         return turn.model
 
 
-def train_round(turn: Turn, start: Weights, objective: Objective) -> Weights:
+def train_round(turn: PartTurn, start: Weights, objective: Objective) -> Weights:
     site = turn.site
     seed = site.seed_for("round", turn.ledger.round)
     return site.learner.train(start, site.samples, progress=turn.progress, seed=seed, objective=objective)

@@ -10,9 +10,9 @@ from torch import Tensor
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.parts.books import Books, Values, normalised
 from fairmesh.mechanisms.parts.evidence import Evidence
+from fairmesh.mechanisms.parts.memory import PartTurn
 from fairmesh.mechanisms.parts.slots import Good, Weighting
 from fairmesh.mechanisms.settings import Sight
-from fairmesh.mechanisms.turn import Turn
 
 _LEAST_LOSS = 1e-8
 
@@ -70,7 +70,7 @@ class Cgsv(ByReputation):
 
     length: PositiveFloat = 0.5
 
-    def shape(self, turn: Turn, update: Tensor) -> Tensor:
+    def shape(self, turn: PartTurn, update: Tensor) -> Tensor:
         length = self.length * (1 - turn.site.learner.training.decay * turn.progress)
         return torch.nn.functional.normalize(update, dim=0) * length
 
@@ -78,7 +78,7 @@ class Cgsv(ByReputation):
 class _ByLoss(Weighting):
     publishes = "the shared model's loss on your rows"
 
-    def claim(self, turn: Turn, trained: Weights) -> dict[str, list[float]]:
+    def claim(self, turn: PartTurn, trained: Weights) -> dict[str, list[float]]:
         return {"loss": [turn.site.learner.loss(turn.model, turn.site.samples)]}
 
     def losses(self, books: Books) -> Values:
@@ -94,7 +94,7 @@ class Qffl(_ByLoss):
 
     q: float = Field(default=1.0, ge=0, le=20)
 
-    def claim(self, turn: Turn, trained: Weights) -> dict[str, list[float]]:
+    def claim(self, turn: PartTurn, trained: Weights) -> dict[str, list[float]]:
         # The Lipschitz constant is one over the rate. A round of many steps has the rate of them all.
         settings = turn.site.learner.training
         steps = settings.epochs * math.ceil(len(turn.site.samples) / settings.batch_size)

@@ -5,18 +5,22 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.mechanism_scenarios import poisoning
+from benchmarks.mechanism_scenarios import offering, poisoning
 from fairmesh.errors import FairmeshError
-from fairmesh.mechanisms.catalog import MECHANISMS, build_mechanism
+from fairmesh.mechanisms.catalog import MECHANISMS, build_mechanism, parameters_of
 from fairmesh.mechanisms.parts.bookkeeper import Bookkeeper
-from fairmesh.mechanisms.parts.combination import PRESETS, combine
 from fairmesh.mechanisms.parts.registry import part_names
 from fairmesh.mechanisms.parts.slots import SLOTS
 from fairmesh.mechanisms.settings import MechanismSettings, Sight
 from tests.combinations import experiment, plain, run, same
-from tests.networks import report_of, small_experiment, started
+from tests.networks import install, report_of, small_experiment, started
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "new_part"
+PRESETS = [name for name, place in MECHANISMS.items() if ".presets:" in place]
+
+
+def combine(preset, parameters):
+    return parameters_of(MechanismSettings(name=preset, parameters=parameters))
 
 
 @pytest.mark.parametrize(
@@ -29,7 +33,7 @@ EXAMPLE = Path(__file__).parents[3] / "examples" / "new_part"
         ),
         ("custom", {"weighting": 3}, "no weighting part '3'"),
         ("custom", {"wieghting": "qffl"}, "wieghting: no such setting"),
-        ("qffl", {"weighting": {"q": -1}}, "weighting: q: Input should be greater"),
+        ("qffl", {"weighting": {"q": -1}}, "weighting.q: Input should be greater"),
         ("qffl", {"weighting": {"tilt": 1}}, "tilt: no such setting"),
         ("custom", {"reputation": "cffl"}, "cffl needs a contribution part that scores"),
         ("custom", {"contribution": "shapley"}, "no part uses the scores of shapley"),
@@ -54,7 +58,7 @@ def test_a_senseless_combination_is_refused_with_the_reason(preset, parameters, 
 )
 def test_what_cannot_work_is_refused_before_any_training(parameters, options, cause):
     with pytest.raises(FairmeshError, match=cause):
-        run(on=small_experiment(**options), **parameters)
+        run(on=small_experiment(task={"mechanism": {"name": "custom"}}, **options), **parameters)
 
 
 def test_what_must_be_seen_follows_from_the_parts():
@@ -66,12 +70,12 @@ def test_what_must_be_seen_follows_from_the_parts():
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_printed_preset_reads_back_the_same(cli, name):
     section = tomllib.loads(cli("mechanisms", name)[1])["mechanism"]
-    assert combine("custom", section["parameters"]) == combine(name, {})
+    assert combine("custom", section["parameters"]).model_dump() == combine(name, {}).model_dump()
 
 
 def test_the_command_lists_every_mechanism_and_part(cli, refusal):
     listed = {line.split()[0] for line in cli("mechanisms")[1].splitlines() if line.strip()}
-    assert listed >= {*MECHANISMS, *PRESETS, *(name for slot in SLOTS for name in part_names(slot))}
+    assert listed >= {*MECHANISMS, *(name for slot in SLOTS for name in part_names(slot))}
     assert "--after goes with kang" in refusal("mechanisms", "xiong", "--after", ".")
 
 
@@ -81,14 +85,7 @@ def test_an_installed_package_adds_a_part(tmp_path, monkeypatch):
         "reward.odd": "json:loads",
         "reward.gone": "nowhere:X",
     }
-    installed = tmp_path / "example-1.0.dist-info"
-    installed.mkdir()
-    (installed / "METADATA").write_text("Name: example\nVersion: 1.0\n")
-    (installed / "entry_points.txt").write_text(
-        "[fairmesh.parts]\n" + "\n".join(map(" = ".join, points.items()))
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.syspath_prepend(EXAMPLE)
+    install(tmp_path, monkeypatch, EXAMPLE, "fairmesh.parts", points)
     assert "trimmed-mean" in part_names("weighting")
     assert run(poisoning({0}), weighting="trimmed-mean").accuracies[1] > plain().accuracies[1] - 0.1
     for name, cause in {"odd": "must be a subclass of Reward", "gone": "can't load the part"}.items():
@@ -106,27 +103,16 @@ def test_a_member_that_asks_rounds_later_gets_the_same_books():
     "note", [{"scores": "all"}, {"claims": {"loss": [float("nan")]}}, {"claims": {"loss": []}}]
 )
 def test_a_malformed_note_counts_as_no_note(note):
-    def garbled(member, mechanism):
-        honest = mechanism.offer
-        if not member:
-            vars(mechanism)["offer"] = lambda turn, trained: replace(honest(turn, trained), note=note)
-
+    garbled = offering({0}, lambda turn, offer: replace(offer, note=note))
     result = run(garbled, name="qffl", contribution="cosine", reputation="cgsv")
     assert min(result.accuracies) > 0.5
 
 
 @pytest.mark.parametrize("name", ["xiong", "qffl"])
 def test_a_member_that_sat_a_round_out_catches_up(name):
-    def absent(member, mechanism):
-        honest = mechanism.offer
-
-        def offer(turn, trained):
-            made = honest(turn, trained)
-            return replace(made, peaks=made.peaks / 0) if turn.ledger.round == 2 else made
-
-        if not member:
-            vars(mechanism)["offer"] = offer
-
+    absent = offering(
+        {0}, lambda turn, offer: replace(offer, peaks=offer.peaks / 0) if turn.ledger.round == 2 else offer
+    )
     result = run(absent, name=name, on=experiment(rounds=4))
     assert [0 in books.roster for books in result.books] == [True, False, True, True]
     assert same(result.models[0], result.models[1])
@@ -135,7 +121,7 @@ def test_a_member_that_sat_a_round_out_catches_up(name):
 @pytest.mark.parametrize("name", ["kang", "cgsv"])
 def test_a_sharing_level_bounds_what_is_sold_and_bought(name):
     result = run(name=name, on=experiment(sharing=(0.5, 1, 1, 1)))
-    sums = result.simulator.cores[0].state.mechanism.plan(result.ledger, result.ledger.history[-1])
+    sums = result.sums
     assert max(len(sum_.sellers.get(0, ())) for sum_ in sums) == 32
     assert max(sum_.buyers.get(0, 0) for sum_ in sums) == 32
     assert min(result.accuracies) > 0.3

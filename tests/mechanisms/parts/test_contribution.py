@@ -1,7 +1,8 @@
 import pytest
 from pytest import approx
 
-from benchmarks.mechanism_scenarios import corrupted, poisoning
+from benchmarks.mechanism_scenarios import corrupted, poisoning, training
+from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.parts.contribution.entropy import entropy_scores
 from fairmesh.mechanisms.parts.contribution.marginal import Cosine
 from fairmesh.mechanisms.parts.contribution.screens import FoolsGold
@@ -68,10 +69,7 @@ def test_foolsgold_mutes_clones():
 
 
 def test_foolsgold_keeps_a_pair_of_sybils_out_of_the_model():
-    def sybils(member, mechanism):
-        if member < 2:
-            vars(mechanism)["train"] = lambda turn: type(turn.model)(turn.model.values + 0.3, {})
-
+    sybils = training({0, 1}, lambda honest, turn: Weights(turn.model.values + 0.3, {}))
     result = run(sybils, on=experiment(5, split="dir:0.5"), contribution="foolsgold", weighting="score")
     assert [result.last.scores[member] > 0 for member in range(5)] == [False, False, True, True, True]
     assert result.accuracies[-1] > 0.3

@@ -43,8 +43,9 @@ def test_fedper_sends_no_head(others):
     head = head_of(learner, ())
 
     def spy(member, mechanism):
-        honest = mechanism.contribute
-        vars(mechanism)["contribute"] = lambda *arguments: sent.append(honest(*arguments)) or sent[-1]
+        honest = mechanism.aggregator.contribute
+        mechanism.aggregator.contribute = lambda *arguments: sent.append(honest(*arguments)) or sent[-1]
+        return mechanism
 
     first, second, *_ = run(spy, name="fedper", **others).models
     assert int(head.sum()) == 24 * 10 + 10 and len(sent) == 12
@@ -56,8 +57,8 @@ def test_fine_tuning_the_head_leaves_the_rest_and_fits_the_members_rows():
     on = experiment(split="dir:0.5")
     memory = run(on=on, personalisation={"name": "fine-tune", "head_only": True}).checkpoints[0]
     base = ~head_of(on.learner, ())
-    assert torch.equal(memory.personal.values[base], memory.model.values[base])
-    assert on.learner.loss(memory.personal, on.peers[0].samples) < on.learner.loss(
+    assert torch.equal(memory.general.values[base], memory.model.values[base])
+    assert on.learner.loss(memory.general, on.peers[0].samples) < on.learner.loss(
         memory.model, on.peers[0].samples
     )
 
@@ -65,14 +66,14 @@ def test_fine_tuning_the_head_leaves_the_rest_and_fits_the_members_rows():
 def test_distillation_stays_nearer_its_teacher_than_fine_tuning():
     on = experiment(split="dir:0.5")
     checkpoints = [run(on=on, personalisation=name).checkpoints[0] for name in ("distil", "fine-tune")]
-    distilled, tuned = (drift(memory.personal.values, memory.model.values) for memory in checkpoints)
+    distilled, tuned = (drift(memory.general.values, memory.model.values) for memory in checkpoints)
     assert 0 < distilled < 0.8 * tuned
 
 
 def test_dropout_changes_only_the_neurons_that_it_drew():
     state = run(personalisation={"name": "dropout", "share": 0.5}).simulator.cores[0].state
     turn = state.turn()
-    moved = state.mechanism.train(turn).values != turn.model.values
+    moved = state.mechanism.trainer.train(turn).values != turn.model.values
     assert 8 <= int(moved[:24].sum()) <= 12  # the hidden biases come first
 
 

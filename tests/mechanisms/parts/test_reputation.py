@@ -36,7 +36,7 @@ def test_xiong_stops_using_corrupted_labels_and_dismisses_nobody():
     assert 1 in result.last.benched and 1 not in result.last.wages
     assert len(result.ledger.trusted) == 4
     assert result.ledger.members[0].opinions[Topic.CONDUCT][1].disbelief > 3000
-    assert result.accuracies[0] > run(corrupted({1}), name="fedavg", on=experiment(rounds=5)).accuracies[0]
+    assert result.accuracies[0] > run(corrupted({1}), on=experiment(rounds=5)).accuracies[0]
 
 
 def test_cffl_keeps_a_slightly_weaker_member_of_a_small_network():

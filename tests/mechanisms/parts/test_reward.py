@@ -71,9 +71,7 @@ def test_stackelberg_pays_most_to_speed_up_the_slowest_within_the_budget():
 @pytest.mark.parametrize("name", ["cffl", "cgsv"])
 def test_a_small_member_gets_no_key_to_most_bands(name):
     result = run(name=name, on=experiment(split="pow"), judges=1)
-    shared, *singles = result.simulator.cores[0].state.mechanism.plan(
-        result.ledger, result.ledger.history[-1]
-    )
+    shared, *singles = result.sums
     assert sorted(shared.buyers.values()) == list(shared.buyers.values())
     assert shared.buyers[0] < 32 and shared.buyers[3] == 64
     assert [list(single.buyers) for single in singles] == [[3]] * 4
@@ -83,7 +81,7 @@ def test_a_small_member_gets_no_key_to_most_bands(name):
 def test_cgsv_gives_all_updates_one_length():
     core = run(name="cgsv").simulator.cores[0]
     turn = core.state.turn()
-    assert float(torch.dist(core.state.mechanism.train(turn).values, turn.model.values)) == approx(
+    assert float(torch.dist(core.state.mechanism.trainer.train(turn).values, turn.model.values)) == approx(
         0.05, rel=1e-3
     )
 
@@ -92,5 +90,5 @@ def test_hffl_gives_each_tier_one_model_and_the_higher_a_better_one():
     result = run(name="hffl", on=experiment(6, rounds=4, split="pow"), reward={"tiers": 2})
     assert same(result.models[0], result.models[2]) and same(result.models[3], result.models[5])
     assert result.accuracies[0] < result.accuracies[3]
-    (shared,) = result.simulator.cores[0].state.mechanism.plan(result.ledger, result.ledger.history[-1])
+    (shared,) = result.sums
     assert list(shared.buyers) == [3, 4, 5]

@@ -83,7 +83,7 @@ def test_an_auction_is_truthful_rational_and_within_budget(auction):
 )
 def test_a_slow_or_dear_member_sells_nothing_and_still_gets_the_model(parameters):
     result = run(**parameters)
-    (shared,) = result.simulator.cores[0].state.mechanism.plan(result.ledger, result.ledger.history[-1])
+    (shared,) = result.sums
     assert list(shared.sellers) == [0, 2, 3]
     assert same(result.models[0], result.models[1]) and not same(result.models[0], plain().models[0])
     assert [member.earned > 100 for member in result.ledger.members] == [

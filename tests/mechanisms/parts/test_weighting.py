@@ -2,6 +2,9 @@ import pytest
 import torch
 from pytest import approx
 
+from benchmarks.mechanism_scenarios import training
+from fairmesh.lab.baselines import federated_average
+from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.parts.books import normalised
 from fairmesh.mechanisms.parts.weighting import Afl, Drfl, FedMgda, Qffl, Term
 from tests.combinations import books, evidence, experiment, plain, run, same
@@ -13,7 +16,14 @@ def weights(part):
     return list(normalised(part.weigh(books([100, 200, 100], loss=LOSSES))).values())
 
 
-@pytest.mark.parametrize("part", [{"name": "qffl", "q": 0}, {"name": "term", "tilt": 0}, {"name": "size"}])
+def test_the_default_parts_are_plain_fedavg():
+    result = plain()
+    assert same(
+        result.models[0], federated_average([core.state.site for core in result.simulator.cores]).values
+    )
+
+
+@pytest.mark.parametrize("part", [{"name": "qffl", "q": 0}, {"name": "term", "tilt": 0}])
 def test_without_a_tilt_it_is_fedavg(part):
     assert same(
         run(on=experiment(split="dir:0.5"), weighting=part).models[0], plain(split="dir:0.5").models[0]
@@ -53,7 +63,7 @@ def test_afl_moves_all_weight_to_the_worst():
 
 def test_no_weighting_makes_the_sum_one_members_update():
     result = run(on=experiment(split="dir:0.5"), weighting={"name": "term", "tilt": 1000})
-    (shared,) = result.simulator.cores[0].state.mechanism.plan(result.ledger, result.ledger.history[-1])
+    (shared,) = result.sums
     assert max(normalised(result.last.weights).values()) > 0.99
     assert max(weights[0] for weights in shared.sellers.values()) <= 0.5
 
@@ -66,11 +76,7 @@ def test_fedmgda_ignores_an_updates_length_and_harms_nobody():
 
 
 def test_fedmgda_survives_a_member_that_shouts():
-    def shouting(member, mechanism):
-        honest = mechanism.train
-        if not member:
-            vars(mechanism)["train"] = lambda turn: type(turn.model)(
-                torch.lerp(turn.model.values, honest(turn).values, 100), {}
-            )
-
+    shouting = training(
+        {0}, lambda honest, turn: Weights(turn.model.values.lerp(honest.train(turn).values, 100), {})
+    )
     assert run(shouting, weighting="fedmgda").accuracies[1] > plain().accuracies[1] - 0.1

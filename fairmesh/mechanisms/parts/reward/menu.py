@@ -10,8 +10,8 @@ from pydantic import Field, PositiveFloat, model_validator
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.parts.books import Books, Values
 from fairmesh.mechanisms.parts.evidence import validation_rows
+from fairmesh.mechanisms.parts.memory import PartTurn
 from fairmesh.mechanisms.parts.reward.wages import MOST_A_ROUND, Paying
-from fairmesh.mechanisms.turn import Turn
 
 CREDITS = 100  # to the paper's unit of pay
 
@@ -57,7 +57,7 @@ class Menu(Paying):
     def utility(self, accuracy: float, item: Item) -> float:
         return item.pay + math.log(accuracy) * self.energy(item.frequency) - self.upload_energy
 
-    def claim(self, turn: Turn, trained: Weights) -> dict[str, list[float]]:
+    def claim(self, turn: PartTurn, trained: Weights) -> dict[str, list[float]]:
         learner = turn.site.learner
         score = learner.evaluate(turn.standalone, validation_rows(turn.site)).get(learner.metric, 0.0)
         # A type is indifferent between its own item and the one below, so its own is a best choice.

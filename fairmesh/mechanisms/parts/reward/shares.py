@@ -8,8 +8,8 @@ from pydantic import Field, PositiveFloat
 
 from fairmesh.learning.samples import Samples
 from fairmesh.mechanisms.parts.books import Books, Values, normalised
+from fairmesh.mechanisms.parts.memory import PartTurn
 from fairmesh.mechanisms.parts.slots import Good, Reward
-from fairmesh.mechanisms.turn import Turn
 from fairmesh.protocol.ledger.state import BANDS, MIN_ROSTER
 
 
@@ -71,7 +71,7 @@ class Hffl(Reward):
         floor, _ = self.entry_level({m: books.rows(m) for m in books.members}, books.settled, books.rounds)
         return {member: float(books.rows(member) >= floor) for member in books.roster}
 
-    def rows(self, turn: Turn) -> Samples:
+    def rows(self, turn: PartTurn) -> Samples:
         ledger, own = turn.ledger, turn.site.samples
         sizes = {member: ledger.members[member].samples for member in ledger.trusted}
         floor, last = self.entry_level(sizes, ledger.settled, turn.site.rounds)

@@ -7,8 +7,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.parts.books import Books, Values, best, listed
+from fairmesh.mechanisms.parts.memory import PartTurn
 from fairmesh.mechanisms.parts.slots import Good, Selection
-from fairmesh.mechanisms.turn import Turn
 
 
 class _Auction(Selection):
@@ -18,7 +18,7 @@ class _Auction(Selection):
     ask: NonNegativeFloat = 50.0  # credits a round
     asks: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # by address or name
 
-    def claim(self, turn: Turn, trained: Weights) -> dict[str, list[float]]:
+    def claim(self, turn: PartTurn, trained: Weights) -> dict[str, list[float]]:
         return {"ask": [listed(self.asks, turn.ledger.members[turn.me], self.ask)]}
 
     def hire(self, books: Books, candidates: list[int]) -> list[int]:
@@ -63,7 +63,7 @@ class Fair(_Auction):
 
     memory: float = Field(default=0.6, ge=0, lt=1)
 
-    def claim(self, turn: Turn, trained: Weights) -> dict[str, list[float]]:
+    def claim(self, turn: PartTurn, trained: Weights) -> dict[str, list[float]]:
         before, after = (turn.site.learner.loss(model, turn.site.samples) for model in (turn.model, trained))
         return super().claim(turn, trained) | {"fall": [before - after]}
 

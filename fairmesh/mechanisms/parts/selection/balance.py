@@ -8,8 +8,9 @@ from fairmesh.errors import FairmeshError
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.parts.books import Books
 from fairmesh.mechanisms.parts.evidence import validation_rows
+from fairmesh.mechanisms.parts.memory import PartTurn
 from fairmesh.mechanisms.parts.slots import Selection
-from fairmesh.mechanisms.turn import Site, Turn
+from fairmesh.mechanisms.turn import Site
 
 _MOST_CLASSES = 100  # so that the mix fits in a note
 
@@ -35,7 +36,7 @@ class ClassBalance(Selection):
         if not 0 < len(site.learner.schema.classes or ()) <= _MOST_CLASSES:
             raise FairmeshError(f"{self.name} needs a task with up to {_MOST_CLASSES} classes")
 
-    def claim(self, turn: Turn, trained: Weights) -> dict[str, list[float]]:
+    def claim(self, turn: PartTurn, trained: Weights) -> dict[str, list[float]]:
         outputs = turn.site.learner.outputs(trained, validation_rows(turn.site).inputs)
         return {"mix": outputs.softmax(1).mean(0).tolist()}
 

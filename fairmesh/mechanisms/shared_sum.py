@@ -1,0 +1,144 @@
+"""One masked sum a round, of which each member buys a prefix of bands.
+
+The sum is each band's new value, not just its step. The members who bought a band last add its old value
+between them, so a member who was away, or whose share has grown, is up to date as soon as it buys.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+from torch import Tensor
+
+from fairmesh.learning.learner import Weights
+from fairmesh.mechanisms.interface import Aggregator
+from fairmesh.mechanisms.turn import Offer, Sum, Turn, read_note
+from fairmesh.mechanisms.weights import capped_weights
+from fairmesh.protocol.ledger.state import BANDS, Ledger, Round
+
+
+@dataclass
+class Holdings:
+    """Each band's value as the member last bought it, and the round in which it did; 0 for never."""
+
+    shared: Tensor | None = None
+    held: Tensor = field(default_factory=lambda: torch.zeros(BANDS, dtype=torch.int64))
+
+
+Held = TypeVar("Held", bound=Holdings)
+
+
+class _Note(BaseModel):
+    held: Annotated[list[int], Field(min_length=BANDS, max_length=BANDS)] = [0] * BANDS
+
+
+class SharedSum(Aggregator[Held]):
+    """On the bands that it buys, a member's `model` is the shared one, a step of Nesterov's momentum ahead.
+
+    On the others it moves by `keep` times the member's own update.
+    """
+
+    def __init__(self, momentum: float = 0.0, keep: float = 0.0) -> None:
+        self._momentum, self._keep = momentum, keep
+
+    def offer(self, turn: Turn[Held], trained: Weights) -> Offer:
+        peaks = turn.site.layout.peaks
+        bound = torch.maximum(peaks(trained.values - turn.model.values), peaks(self._carried(turn)))
+        return Offer(2 * bound, {"held": turn.memory.held.tolist()})
+
+    def plan(self, ledger: Ledger, round_: Round) -> tuple[Sum, ...]:
+        return (shared_sum(round_, self.sizes(ledger, round_)),)
+
+    def contribute(self, turn: Turn[Held], round_: Round, trained: Weights, index: int, sum_: Sum) -> Tensor:
+        carried = self.spread(turn, _carried_share(round_, sum_, turn.me))
+        return torch.addcmul(trained.values - turn.model.values, carried, self._carried(turn), out=carried)
+
+    def apply(self, turn: Turn[Held], round_: Round, trained: Weights, opened: dict[int, Tensor]) -> Weights:
+        return self.absorb(turn, round_, trained, opened[0], round_.trades[turn.me].bands)
+
+    def absorb(
+        self, turn: Turn[Held], round_: Round, trained: Weights, summed: Tensor, bands: int
+    ) -> Weights:
+        """`apply`, for a member that has the keys to so many bands."""
+        memory, before, prefix = turn.memory, shared_values(turn), torch.arange(BANDS) < bands
+        # On a band that the member was behind on, the change is more than one round's step.
+        push = (memory.held >= _newest(round_)) * -self.momentum(round_)
+        values = summed.lerp(before, self.spread(turn, push)) if push.any() else summed
+        if bands < BANDS:
+            bought = self.spread(turn, prefix)
+            values = torch.where(bought, values, turn.model.values.lerp(trained.values, self._keep))
+            torch.where(bought, summed, before, out=summed)
+        memory.shared, memory.held = summed, torch.where(prefix, round_.number, memory.held)
+        return Weights(values, trained.buffers)
+
+    def without_momentum(self, turn: Turn[Held]) -> Tensor:
+        return self._on_last_purchase(turn, shared_values(turn), turn.model.values)
+
+    def sizes(self, ledger: Ledger, round_: Round) -> dict[int, float]:
+        """What each member counts for in the sum, before the cap."""
+        return {member: ledger.members[member].samples for member in round_.trades}
+
+    def momentum(self, round_: Round) -> float:
+        return self._momentum
+
+    def spread(self, turn: Turn[Held], per_band: Tensor) -> Tensor:
+        """Give each of the model's coordinates its band's entry."""
+        return turn.site.layout.spread(per_band)
+
+    def _carried(self, turn: Turn[Held]) -> Tensor:
+        """The value that each band's step is added to. Nothing of the member's own training is in it."""
+        shared = shared_values(turn)
+        return self._on_last_purchase(turn, turn.model.values, shared) if self._momentum else shared
+
+    def _on_last_purchase(self, turn: Turn[Held], inside: Tensor, outside: Tensor) -> Tensor:
+        last = turn.memory.held == turn.memory.held.max()
+        return inside if last.all() else torch.where(self.spread(turn, last), inside, outside)
+
+
+def shared_values(turn: Turn[Any]) -> Tensor:
+    """Each band's value as last bought, or else its initial one."""
+    shared: Tensor | None = turn.memory.shared
+    return turn.site.learner.initial.values if shared is None else shared
+
+
+def shared_sum(round_: Round, sizes: Mapping[int, float]) -> Sum:
+    """Each member sells what it is willing to share of the bands that someone buys."""
+    buyers = {member: trade.bands for member, trade in round_.trades.items()}
+    return Sum(seller_weights(round_, sizes, max(buyers.values())), buyers)
+
+
+def seller_weights(round_: Round, sizes: Mapping[int, float], traded: int) -> dict[int, tuple[float, ...]]:
+    """For those in `sizes`, on the first `traded` bands. A band is weighted among those who share it."""
+    prefixes = {member: min(round_.trades[member].shared, traded) for member in sizes}
+    sellers: dict[int, tuple[float, ...]] = dict.fromkeys(prefixes, ())
+    for stop in sorted(set(prefixes.values())):
+        weights = capped_weights({member: sizes[member] for member in prefixes if prefixes[member] >= stop})
+        for member, weight in weights.items():
+            sellers[member] += (weight,) * (stop - len(sellers[member]))
+    return sellers
+
+
+def _carried_share(round_: Round, sum_: Sum, me: int) -> Tensor:
+    """For each band, the multiple of its old value to add, so that the weighted sum holds it exactly once."""
+    ages, weights = np.full((len(sum_.sellers), BANDS), -1), np.zeros((len(sum_.sellers), BANDS))
+    for row, (member, sold) in enumerate(sum_.sellers.items()):
+        ages[row, : len(sold)], weights[row, : len(sold)] = _claimed(round_, member)[: len(sold)], sold
+    holders = (ages == ages.max(0)) & (ages >= 0)
+    mine = holders[list(sum_.sellers).index(me)]
+    shares = np.divide(1, (weights * holders).sum(0), out=np.zeros(BANDS), where=mine)
+    return torch.from_numpy(shares).float()
+
+
+def _newest(round_: Round) -> Tensor:
+    """For each band, the last round in which a member of this roster bought it."""
+    return torch.from_numpy(np.max([_claimed(round_, member) for member in round_.trades], 0))
+
+
+def _claimed(round_: Round, member: int) -> NDArray[np.int64]:
+    """For each band, the round in which a member says that it last bought it, within what is possible."""
+    held = np.array(read_note(round_, member, _Note).held, object)  # a note may hold any number
+    return held.clip(0, round_.number - 1).astype(np.int64)
