@@ -52,6 +52,6 @@ function drawFigure(timeline, figure, own, chosen) {
       return { ...line(name === own ? `${name} (you)` : name, data, named.indexOf(name)), order: name === chosen ? 0 : 1 };
     }),
     x: roundAxis(timeline.rounds.at(-1) ?? 0),
-    y: { min: 0, grace: "5%", ticks: { precision: 0 } },
+    y: figure === "reputation" ? { min: 0, max: 10000 } : { min: 0, grace: "5%", ticks: { precision: 0 } },
   }));
 }
