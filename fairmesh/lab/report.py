@@ -77,7 +77,8 @@ def build_report(
         if build_mechanism(task.mechanism).scorer.uses_labels:
             for result, site in zip(honest, sites, strict=True):
                 result.standalone_with_probes = _score_with_probes(experiment, site)
-        references["fedavg"] = _score(experiment, baselines.federated_average(sites))
+        momentum = baselines.momentum_of(task.mechanism)
+        references["fedavg"] = _score(experiment, baselines.federated_average(sites, momentum))
         references["centralized"] = _score(experiment, baselines.centralized(sites))
         if task.mechanism.name == "fppdl":
             references["dssgd"] = _score(experiment, baselines.distributed(sites))

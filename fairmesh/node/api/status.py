@@ -1,18 +1,13 @@
 """A node's own state of affairs."""
 
-from functools import lru_cache
-
 from pydantic import BaseModel, Field
 
 from fairmesh.explorer.purchases import amount_bought, last_purchase
 from fairmesh.explorer.rows import tell_in_rows
 from fairmesh.explorer.views import MemberView, PhaseView, view_member, view_phase
-from fairmesh.learning.learner import Learner
 from fairmesh.mechanisms.match.fingerprint import FingerprintScorer
 from fairmesh.node.runner import Runner
 from fairmesh.protocol.core.state import State
-
-_epsilon_spent = lru_cache(1)(Learner.epsilon_spent)  # too slow to work out for every poll
 
 
 class Privacy(BaseModel):
@@ -54,7 +49,7 @@ class NodeStatus(PhaseView):
 def describe(runner: Runner) -> NodeStatus:
     state = runner.core.state
     facts, learner = state.checkpoint.facts, state.site.learner
-    spent = _epsilon_spent(learner, len(state.site.samples), facts.trainings) if learner.privacy else None
+    spent = learner.epsilon_spent(facts.trainings) if learner.privacy else None
     ledger, me = state.ledger, state.ledger.ids.get(state.profile.address)
     purchase = None if me is None else last_purchase(ledger, me)
     private_probes = state.mechanism.scorer.uses_probes and not state.site.probes
