@@ -104,6 +104,11 @@ class Exchange:
             return None
         return [self._summed[key].data for key in wanted]
 
+    def relays(self, owner: int) -> list[int]:
+        """The other members that collect all the summed slices which this one wants from an owner."""
+        wanted, others = self._wanted(self._me, owner), set(self.roster) - {owner, self._me}
+        return [m for m in sorted(others) if all(self._overlaps(index, m, owner) for index in wanted)]
+
     def collect(self, owner: int, payload: bytes | bytearray) -> bool:
         """Keep an owner's summed slices if they are the ones whose hashes it posted."""
         incoming, slices = np.frombuffer(payload, np.uint32), {}

@@ -26,8 +26,8 @@ from fairmesh.protocol.ledger.twin import phases
 
 _TRADED = ("slice", "summed")
 _FAREWELLS = {
-    Status.EXPELLED: "expelled: the benchmark could not tell its rows from made-up ones. It keeps the model it "
-    "has, and a majority can admit it again at the lowest share",
+    Status.EXPELLED: "expelled: the benchmark could not tell its rows from made-up ones. It keeps the model "
+    "it has, and a majority can admit it again at the lowest share",
     Status.DISMISSED: "dismissed by a majority for its conduct in rounds. It keeps the model it has",
     Status.LEFT: "left the consortium. It keeps the model it has",
 }

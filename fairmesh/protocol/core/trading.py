@@ -103,8 +103,8 @@ def _mask(state: State, exchange: Exchange, secrets: Secrets, trained: Weights) 
 
     def keep(results: list[Masked]) -> None:
         digest = tagged_hash("masked", exchange.round.step, *(result.digest for result in results)).hex()
-        if exchange.round is not state.ledger.sealed:
-            return
+        if exchange.round is not state.ledger.sealed or state.ledger.phase == Phase.RELEASING:
+            return  # nobody needs the words any more
         if not state.checkpoint.facts.masked:
             state.note(masked=digest)
         # After a restart, another release or another CPU may round differently. Two ciphertexts under one
@@ -149,10 +149,9 @@ def _collect(state: State, exchange: Exchange) -> None:
 
 
 def _source(state: State, exchange: Exchange, owner: int) -> int:
-    """The owner and, every other try, one of the rest in turn."""
-    failures = exchange.failures[owner]
-    relays = [member for member in exchange.roster if member not in (owner, state.me)]
-    return relays[failures // 2 % len(relays)] if failures % 2 else owner
+    """The owner and, every other try, one of the other buyers in turn."""
+    failures, relays = exchange.failures[owner], exchange.relays(owner)
+    return relays[failures // 2 % len(relays)] if failures % 2 and relays else owner
 
 
 def _release(state: State, exchange: Exchange, secrets: Secrets) -> None:
