@@ -9,21 +9,21 @@ from fairmesh.protocol.ledger import calls, twin
 from fairmesh.protocol.ledger.calls import Call
 from fairmesh.protocol.ledger.twin import phases
 
-from .cast import Setting
+from .breach import Broken
+from .cast import DEFAULT, Setting
 from .faults import Faults
-from .guarantees import Broken
 from .world import World
 
-__all__ = ["Broken", "Faults", "Setting", "World", "explore"]
+__all__ = ["DEFAULT", "Broken", "Faults", "Setting", "World", "explore"]
 
 # Every member replays every call, and encoding and hashing them would be a third of a schedule's time.
 _arguments, _keccak = map(lru_cache(1024), (Call.arguments, twin.keccak))
 
 
-def explore(seed: int) -> Counter[str]:
+def explore(seed: int, mechanism: str = DEFAULT) -> Counter[str]:
     """One schedule, the same for the same seed. Counts what happened in it, or raises `Broken`."""
     chance = random.Random(seed)
-    setting = Setting.draw(chance)
+    setting = Setting.draw(chance, mechanism)
     with (
         patch("os.urandom", random.Random(f"keys {seed}").randbytes),
         patch.object(Call, "arguments", lambda call: _arguments(call)),
@@ -35,6 +35,6 @@ def explore(seed: int) -> Counter[str]:
         try:
             world.run()
         except Exception as error:
-            error.add_note(f"in schedule {seed}")
+            error.add_note(f"in schedule {seed} of {mechanism}")
             raise
     return world.faults.struck + world.outcomes()

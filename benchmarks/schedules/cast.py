@@ -1,62 +1,74 @@
-"""The members of a schedule: the real core and `bands`, with learning replaced by arithmetic."""
+"""The members of a schedule: the real core and the default mechanism, with a learner that does arithmetic."""
 
+import math
 import random
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fairmesh.lab.experiment import Experiment, prepare
 from fairmesh.lab.scenario import Scenario
 from fairmesh.lab.simulated_ledger import made_up_accounts
-from fairmesh.learning.learner import Weights
+from fairmesh.learning.learner import Learner, Weights
 from fairmesh.learning.probes.generator import fit_generator
-from fairmesh.mechanisms.bands.mechanism import Bands, PricedParameters
-from fairmesh.mechanisms.turn import Answers, PublicProbes, Site, Sum, Turn
+from fairmesh.learning.samples import Samples
+from fairmesh.mechanisms.catalog import build_mechanism
+from fairmesh.mechanisms.settings import MechanismSettings
+from fairmesh.mechanisms.turn import Site
 from fairmesh.protocol.core.checkpoint import Checkpoint
 from fairmesh.protocol.core.choices import Choices
 from fairmesh.protocol.core.member import Core
 from fairmesh.protocol.core.state import Profile, State
-from fairmesh.protocol.ledger.opinions import Opinion
-from fairmesh.protocol.ledger.state import BANDS, Ledger, Round, Terms
+from fairmesh.protocol.ledger.state import Ledger, Terms
 from fairmesh.task import Outline
 
 ACCOUNTS = made_up_accounts(10)
+DEFAULT = MechanismSettings().name
+_ROWS = (20, 40, 80, 80, 160)
 
 
 @dataclass(frozen=True)
 class Setting:
-    shared_bands: tuple[int, ...] = (2, 2, 2, 2)  # by each founder; few, since each costs a keystream
+    rows: tuple[int, ...] = (40, 40, 40, 40)  # of each member
+    sharing: tuple[float, ...] = (1.0,)  # for each member in turn
     rounds: int = 2
     patience: int = 6
     benchmark_every: int = 0
-    newcomer: bool = False
-    private_probes: bool = False
+    newcomer: bool = False  # the last member is no founder, and is vouched for after the first round
+    absence: tuple[int, int] | None = None  # a member, and the round for which it pauses
     unsteady: bool = False  # after a restart, the same update gives other values to mask
     tick: float = 1.0
     epochs: tuple[float, ...] = (0.05,)  # seconds of training, for each member in turn
+    masking: float = 0  # seconds
+    mechanism: str = DEFAULT
 
     @classmethod
-    def draw(cls, chance: random.Random) -> "Setting":
+    def draw(cls, chance: random.Random, mechanism: str = DEFAULT) -> "Setting":
+        founders, newcomer = chance.choice((3, 4, 4, 5, 5, 6)), chance.random() < 0.2
+        rounds = chance.choice((2, 3, 3, 4)) + newcomer
+        absence = chance.randrange(founders), chance.randint(1, rounds)
         return cls(
-            shared_bands=tuple(chance.randint(1, 4) for _ in range(chance.choice((3, 4, 4, 4, 5)))),
-            rounds=chance.choice((2, 2, 2, 3)),
+            rows=tuple(chance.choices(_ROWS, k=founders + newcomer)),
+            sharing=tuple(chance.choices((1, 1, 1, 0.5), k=founders)),
+            rounds=rounds,
             benchmark_every=int(chance.random() < 0.1),
-            newcomer=chance.random() < 0.1,
-            private_probes=chance.random() < 0.1,
+            newcomer=newcomer,
+            absence=absence if chance.random() < 0.3 else None,
             unsteady=chance.random() < 0.2,
+            masking=chance.choice((0, 0, 0.5)),
+            mechanism=mechanism,
         )
 
     @property
     def founders(self) -> int:
-        return len(self.shared_bands)
+        return len(self.rows) - self.newcomer
 
     def terms(self) -> Terms:
         return replace(
-            _terms(),
+            _terms(self.mechanism),
             founders=tuple(ACCOUNTS[: self.founders]),
             rounds=self.rounds,
             patience=self.patience,
@@ -64,85 +76,96 @@ class Setting:
             benchmark_every=self.benchmark_every,
         )
 
-    def first_memory(self) -> Checkpoint:
-        return Checkpoint(generator=_generator() if self.private_probes else b"")
+    def site(self, member: int) -> Site:
+        """With classes in even shares, so that the member's claim is its rows."""
+        site, rows = _site(self.mechanism), torch.arange(self.rows[member])
+        return replace(
+            site,
+            name=f"peer-{member + 1}",
+            learner=Arithmetic(site.learner),
+            rounds=self.rounds,
+            samples=Samples(site.samples.inputs[rows], rows % site.learner.schema.outputs),
+        )
+
+    def first_checkpoint(self) -> Checkpoint:
+        return Checkpoint(generator=_generator(self.mechanism))
 
     def build_core(
-        self, member: int, life: int, ledger: Ledger, memory: Checkpoint, opened: "Opened"
+        self, member: int, site: Site, life: int, ledger: Ledger, checkpoint: Checkpoint, now: float
     ) -> Core:
         """A restarted member listens at another URL, as the nodes of a launch do."""
-        site = replace(_site(member), rounds=self.rounds)
+        if self.unsteady and (trained := checkpoint.trained):  # as if another CPU rounded otherwise
+            nudged = trained.values.nextafter(torch.tensor(math.inf))
+            checkpoint = replace(checkpoint, trained=replace(trained, values=nudged))
         state = State(
             Profile(ACCOUNTS[member], b"none", f"life-{life}"),
-            Choices(sharing=self.shared_bands[member % self.founders] / BANDS - 0.001),
-            replace(site, probes=None) if self.private_probes else site,
-            _Arithmetic(opened, drift=life / 1024 if self.unsteady else 0),
-            _experiment().outline.probes,
+            Choices(sharing=self.sharing[member % len(self.sharing)]),
+            site,
+            build_mechanism(MechanismSettings(name=self.mechanism)),
             ledger,
-            memory,
+            checkpoint,
+            now=now,
         )
         return Core(state)
 
 
-Opened = Callable[[int, Round, Tensor], None]
+class Arithmetic(Learner):
+    """Training adds a step that the seed fixes. All steps point much the same way, as real ones do."""
 
+    def __init__(self, real: Learner) -> None:
+        self.schema, self.training, self.privacy = real.schema, real.training, None
+        self.tensors, self.sizes, self.initial = real.tensors, real.sizes, real.initial
+        self.steps: dict[int, Tensor] = {}  # all that it has taken, by seed
 
-class _Arithmetic(Bands):
-    def __init__(self, opened: Opened, drift: float) -> None:
-        super().__init__(PricedParameters())
-        self._opened = opened
-        self._drift = drift
+    def train(self, weights: Weights, samples: Samples, *, seed: int, **_: Any) -> Weights:
+        size = len(weights.values)
+        self.steps[seed] = _noise(0, size) + _noise(seed, size) / 3
+        return Weights(weights.values + self.steps[seed], {})
 
-    def train_alone(self, site: Site) -> Weights:
-        return site.learner.initial
+    def train_alone(self, samples: Samples, *, seed: int, **_: Any) -> Weights:
+        return self.train(self.initial, samples, seed=seed)
 
-    def answer(self, turn: Turn, probes: Tensor) -> np.ndarray:
-        return np.zeros(len(probes), np.int16)
+    def calibrate(self, weights: Weights, samples: Samples) -> Weights:
+        return weights
 
-    def judge(self, turn: Turn, sheet: Answers) -> dict[int, Opinion]:
-        """As real scoring would judge equally good members: by how many probes each has answered."""
-        answered = (sheet.answers >= 0).mean(1)
-        return {m: Opinion(int(8000 * share), 0) for m, share in zip(sheet.members, answered, strict=True)}
+    def outputs(self, weights: Weights, inputs: Tensor) -> Tensor:
+        """The same for every model, so that all members answer probes equally well."""
+        return torch.eye(self.schema.outputs)[inputs.flatten(1).sum(1).long() % self.schema.outputs]
 
-    def train(self, turn: Turn) -> Weights:
-        return Weights(turn.model.values + _step(turn.me, turn.ledger.round), {})
-
-    def contribute(self, turn: Turn, round_: Round, trained: Weights, index: int, sum_: Sum) -> Tensor:
-        return super().contribute(turn, round_, trained, index, sum_).mul_(1 - self._drift)
-
-    def reward(self, turn: Turn, round_: Round, trained: Weights, opened: dict[int, Tensor]) -> Weights:
-        self._opened(turn.me, round_, opened[0])
-        return super().reward(turn, round_, trained, opened)
-
-    def personalise(self, turn: Turn) -> Weights:
-        return turn.model
+    def loss(self, weights: Weights, samples: Samples) -> float:
+        return -float(weights.values @ _noise(0, len(weights.values)))
 
 
 @cache
-def _experiment() -> Experiment:
-    outline = Outline.model_validate({"model": {"hidden": [1]}, "probes": {"count": 150}})
-    return prepare(Scenario(peers=len(ACCOUNTS), samples=550), outline, Choices())
+def _noise(seed: int, size: int) -> Tensor:
+    return torch.randn(size, generator=torch.Generator().manual_seed(seed)) / 50
 
 
 @cache
-def _terms() -> Terms:
-    return _experiment().terms(_experiment().task(ACCOUNTS))
+def _experiment(mechanism: str) -> Experiment:
+    stated = {"mechanism": {"name": mechanism}, "model": {"hidden": [8]}, "probes": {"count": 150}}
+    return prepare(
+        Scenario(peers=3, split="iid", probes="private"), Outline.model_validate(stated), Choices()
+    )
 
 
 @cache
-def _site(member: int) -> Site:
-    experiment = _experiment()
-    site = experiment.site(experiment.task(ACCOUNTS), experiment.peers[member])
-    return replace(site, holdout=None, probes=PublicProbes(site.samples.inputs[:4], None))
+def _terms(mechanism: str) -> Terms:
+    experiment = _experiment(mechanism)
+    return experiment.terms(experiment.task(ACCOUNTS))
 
 
 @cache
-def _generator() -> bytes:
-    site, settings = _site(0), _experiment().outline.probes
-    return fit_generator(site.learner.schema, site.samples, settings, epsilon=4, delta=1e-5)
+def _site(mechanism: str) -> Site:
+    experiment = _experiment(mechanism)
+    site = experiment.site(experiment.task(ACCOUNTS), experiment.peers[0])
+    return replace(site, validation=site.samples.take(slice(2)), holdout=None)
 
 
 @cache
-def _step(member: int, number: int) -> Tensor:
-    generator = torch.Generator().manual_seed(1000 * number + member)
-    return torch.randn(_site(0).layout.size, generator=generator) / 50
+def _generator(mechanism: str) -> bytes:
+    """Of private probes, where the mechanism uses them."""
+    if not build_mechanism(MechanismSettings(name=mechanism)).scorer.uses_probes:
+        return b""
+    site = _site(mechanism)
+    return fit_generator(site.learner.schema, site.samples, site.probe_settings, epsilon=4, delta=1e-5)

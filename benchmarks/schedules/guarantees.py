@@ -1,32 +1,31 @@
 """Watches a schedule from outside, with accounts of its own."""
 
-import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fairmesh.crypto import cpu
+from fairmesh.crypto import cpu, masks
 from fairmesh.crypto.keystream import Stream
-from fairmesh.crypto.layout import Layout, Words
-from fairmesh.mechanisms.bands.mechanism import shared_sum
+from fairmesh.crypto.layout import Words
+from fairmesh.crypto.masks import Party, Secrets, SumSpec
+from fairmesh.mechanisms.catalog import build_mechanism, parameters_of
+from fairmesh.mechanisms.settings import MechanismSettings
+from fairmesh.mechanisms.turn import Site
+from fairmesh.protocol.core import settling, trading
 from fairmesh.protocol.core.checkpoint import Checkpoint
 from fairmesh.protocol.core.state import State
-from fairmesh.protocol.ledger.state import BANDS, MIN_ROSTER, Event, Ledger, Outcome, Round, Status
+from fairmesh.protocol.ledger.state import BANDS, MIN_ROSTER, Event, Ledger, Market, Outcome, Round, Status
+
+from .breach import require
+from .tiers import Tiers
 
 _encrypt = cpu.encrypt
-
-
-class Broken(Exception):
-    """A guarantee didn't hold."""
-
-
-def _require(condition: object, breach: str) -> None:
-    if not condition:
-        raise Broken(breach)
 
 
 class _Encryption(NamedTuple):
@@ -36,24 +35,35 @@ class _Encryption(NamedTuple):
 
 
 class Guarantees:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, sites: Sequence[Site], mechanism: MechanismSettings) -> None:
         self.amnesiacs: set[int] = set()  # given an old state, so their own records have gaps
         self._ledger = ledger
-        self._layout: Layout
+        self._sites = sites
+        self._layout = sites[0].layout
+        self._plan = build_mechanism(mechanism).aggregator.plan
+        self._tiers = None
+        if ledger.terms.market == Market.MATCH:
+            self._tiers = Tiers(sites[0].learner.initial.values.numpy(), parameters_of(mechanism).momentum)
         self._encryptions: dict[int, _Encryption] = {}  # by the address of their words
         self._plaintexts: dict[tuple[int, bytes], bytes] = {}  # by member and stream key
         self._sent: dict[tuple[bytes, int], np.ndarray] = {}  # by step and member
-        self._rosters: dict[tuple[int, bytes], bytes] = {}  # by member and update
+        self._seeds: dict[tuple[bytes, int], int] = {}  # of the updates in those, which name them
+        self._sums: dict[bytes, np.ndarray] = {}  # as planned, by step
+        self._buyers: dict[bytes, list[bytes]] = {}  # the attempt keys for which each release was made
+        self._rosters: dict[tuple[int, int], bytes] = {}  # by member and update
         self._balances: Counter[int] = Counter()
         self._paid: Counter[int] = Counter()
         self._ended = 0
 
-    def encrypt(self, values: Tensor, weights: Any, streams: Sequence[list[Stream]], *rest: Any) -> Any:
-        """Stands in for `cpu.encrypt`, to see which streams meet which values."""
-        (words,), self._layout = _encrypt(values, weights, streams, *rest), rest[0]
-        keys = [stream.key for stream in streams[0]]
-        self._encryptions[words.ctypes.data] = _Encryption(words, values[0].numpy().copy(), keys)
-        return [words]
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Looks at what goes into the cryptography and what comes out, and changes none of it."""
+        with (
+            patch.object(cpu, "encrypt", self._encrypt),
+            patch.object(trading, "release", self._release),
+            patch.object(settling, "unmask", self._unmask),
+        ):
+            yield
 
     def slice_left(self, state: State) -> None:
         """A summed slice counts too, as it holds its owner's words."""
@@ -62,38 +72,35 @@ class Guarantees:
         plaintext = made.values.tobytes() + sealed.levels + bytes(sealed.trades)
         for key in made.keys:
             same = self._plaintexts.setdefault((state.me, key), plaintext) == plaintext
-            _require(same, f"member {state.me} used a keystream on two plaintexts")
+            require(same, f"member {state.me} used a keystream on two plaintexts")
+        if (sealed.step, state.me) in self._sent:
+            return
         self._sent[sealed.step, state.me] = made.values
+        self._seeds[sealed.step, state.me] = self._seed_of(state.me, state.checkpoint)
         sold = len(made.words) // self._layout.band_length
         others = sum(trade.shared >= sold for trade in sealed.trades.values())
-        _require(others >= MIN_ROSTER, f"member {state.me} added to a sum of {others}")
+        require(others >= MIN_ROSTER, f"member {state.me} added to a sum of {others}")
 
-    def release_left(self, member: int, step: bytes, disk: Checkpoint) -> None:
-        assert disk.trained
-        same = self._rosters.setdefault((member, disk.trained.values.numpy().tobytes()), step) == step
-        _require(same, f"member {member} released one update for two rosters")
-
-    def opened(self, buyer: int, ended: Round, values: Tensor) -> None:
-        """Bit for bit against the fixed-point rule, worked out afresh from what the sellers masked."""
-        layout, members = self._layout, self._ledger.members
-        scale = np.repeat([2.0 ** (162 - 4 * level) for level in ended.levels], layout.sizes)
-        band, total = layout.spread(torch.arange(BANDS)).numpy(), np.zeros(layout.size)
-        for seller, weights in shared_sum(
-            ended,
-            {m: members[m].samples * math.sqrt(max(1, trade.bands)) for m, trade in ended.trades.items()},
-        ).sellers.items():
-            padded = np.array(weights + (0.0,) * (BANDS - len(weights)))
-            total += np.rint(self._sent[ended.step, seller] * padded[band] * scale)
-        planned = np.where(band < ended.trades[buyer].bands, total / scale, 0).astype(np.float32)
-        _require(np.array_equal(values.numpy(), planned), f"member {buyer} didn't get the planned sum")
+    def release_left(self, member: int, step: bytes, keys: bytes, disk: Checkpoint) -> None:
+        """`step` is that of the round's roster."""
+        same = self._rosters.setdefault((member, self._seed_of(member, disk)), step) == step
+        require(same, f"member {member} released one update for two rosters")
+        sealed = self._round_at(step)
+        if step not in self._sums:
+            self._sums[step] = self._planned_sum(sealed)
+            if self._tiers:
+                steps = {m: self._sites[m].learner.steps[self._seeds[step, m]].numpy() for m in sealed.trades}
+                self._tiers.summed(sealed, self._sums[step], steps, self.amnesiacs)
+        if self._tiers:
+            self._tiers.keys_left(sealed, member, [_owner_of(key, sealed) for key in self._buyers[keys]])
 
     def saved(self, member: int, before: Checkpoint, after: Checkpoint) -> None:
         earlier, records = before.facts.records, after.facts.records
-        _require(records[: len(earlier)] == earlier, f"member {member} lost a settled round")
+        require(records[: len(earlier)] == earlier, f"member {member} lost a settled round")
         if len(records) > len(earlier):
-            _require(not records[-1].fault, f"member {member} couldn't open a sum: {records[-1].fault}")
+            require(not records[-1].fault, f"member {member} couldn't open a sum: {records[-1].fault}")
             again = any(record.round == records[-1].round for record in earlier)
-            _require(not again, f"member {member} applied a round twice")
+            require(not again, f"member {member} applied a round twice")
 
     def called(self, events: list[Event]) -> None:
         ledger = self._ledger
@@ -104,7 +111,7 @@ class Guarantees:
                 self._balances[values[0]] -= values[1]
             elif name == "MemberRemoved":
                 self._balances[values[0]] = 0
-                _require(values[1] != Status.EXPELLED, f"the honest member {values[0]} was expelled")
+                require(values[1] != Status.EXPELLED, f"the honest member {values[0]} was expelled")
         for ended in ledger.history[self._ended :]:
             for member, trade in ended.trades.items() if ended.outcome == Outcome.SETTLED else ():
                 self._balances[member] += trade.earned - trade.spent
@@ -112,15 +119,68 @@ class Guarantees:
         self._ended = len(ledger.history)
         for member, entry in enumerate(ledger.members):
             due = (self._balances[member], self._paid[member])
-            _require((entry.credits, entry.earned) == due, f"member {member} wasn't paid exactly once")
+            require((entry.credits, entry.earned) == due, f"member {member} wasn't paid exactly once")
         held = [entry.credits for entry in ledger.members] + [ledger.pool]
-        _require(sum(held) == ledger.supply and min(held) >= 0, "credits were not conserved")
+        require(sum(held) == ledger.supply and min(held) >= 0, "credits were not conserved")
 
-    def finished(self, member: int, disk: Checkpoint) -> None:
+    def finished(self, disks: dict[int, Checkpoint]) -> None:
+        """`disks` are those of the members that were not lost for good."""
+        for member, disk in disks.items():
+            self._require_every_round(member, disk)
+        if self._tiers:
+            for member in range(len(self._sites)):
+                self._tiers.require_no_isolation(member)
+
+    def _require_every_round(self, member: int, disk: Checkpoint) -> None:
         history = self._ledger.history
         due = [
             ended.number for ended in history if ended.outcome == Outcome.SETTLED and member in ended.trades
         ]
         kept = [record.round for record in disk.facts.records]
         complete = set(kept) <= set(due) if member in self.amnesiacs else kept == due
-        _require(complete, f"member {member} has rounds {kept} of the settled {due}")
+        require(complete, f"member {member} has rounds {kept} of the settled {due}")
+
+    def _encrypt(self, values: Tensor, weights: Any, streams: Sequence[list[Stream]], *rest: Any) -> Any:
+        (words,), keys = _encrypt(values, weights, streams, *rest), [stream.key for stream in streams[0]]
+        self._encryptions[words.ctypes.data] = _Encryption(words, values[0].numpy().copy(), keys)
+        return [words]
+
+    def _release(self, spec: SumSpec, secrets: Secrets, buyers: Sequence[Party]) -> bytes:
+        keys = masks.release(spec, secrets, buyers)
+        self._buyers[keys] = [buyer.key for buyer in buyers]
+        return keys
+
+    def _unmask(self, spec: SumSpec, secrets: Secrets, *rest: Any) -> Tensor:
+        values, ended = masks.unmask(spec, secrets, *rest), self._round_at(spec.context[:32])
+        buyer = _owner_of(secrets.public_key, ended)
+        if self._tiers:
+            self._tiers.reached(ended, buyer)
+        bought = self._layout.spread(torch.arange(BANDS) < ended.trades[buyer].bands).numpy()
+        planned = np.where(bought, self._sums[ended.step], 0)
+        require(np.array_equal(values.numpy(), planned), f"member {buyer} didn't get the planned sum")
+        return values
+
+    def _planned_sum(self, sealed: Round) -> np.ndarray:
+        """Bit for bit by the fixed-point rule, worked out afresh from what the sellers masked."""
+        layout, (sum_,) = self._layout, self._plan(self._ledger, sealed)
+        scale = np.repeat([2.0 ** (162 - 4 * level) for level in sealed.levels], layout.sizes)
+        band, total = layout.spread(torch.arange(BANDS)).numpy(), np.zeros(layout.size)
+        for seller, weights in sum_.sellers.items():
+            padded = np.array(weights + (0.0,) * (BANDS - len(weights)))
+            total += np.rint(self._sent[sealed.step, seller] * padded[band] * scale)
+        return (total / scale).astype(np.float32)
+
+    def _seed_of(self, member: int, checkpoint: Checkpoint) -> int:
+        """Which of its learner's steps a member's update is."""
+        learner = self._sites[member].learner
+        update = (checkpoint.trained.values - (checkpoint.model or learner.initial).values).numpy()
+        seeds = [seed for seed, step in learner.steps.items() if np.abs(update - step.numpy()).max() < 1e-5]
+        require(seeds, f"member {member}'s update is not what it learnt")
+        return seeds[0]
+
+    def _round_at(self, step: bytes) -> Round:
+        return next(each for each in (*self._ledger.history, self._ledger.sealed) if each.step == step)
+
+
+def _owner_of(key: bytes, sealed: Round) -> int:
+    return next(member for member in sealed.trades if sealed.offers[member].key == key)

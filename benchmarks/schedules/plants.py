@@ -2,19 +2,25 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import NamedTuple
 from unittest.mock import patch
 
 from fairmesh.crypto import masks
+from fairmesh.mechanisms.match import rounds as match_rounds
+from fairmesh.mechanisms.match.rounds import MatchAggregator
+from fairmesh.mechanisms.turn import Sum
 from fairmesh.protocol.core import settling, trading
+from fairmesh.protocol.core.exchange import Exchange
 from fairmesh.protocol.core.state import State
 from fairmesh.protocol.ledger import twin
-from fairmesh.protocol.ledger.state import Ledger, Outcome, Phase, Round
-from fairmesh.protocol.ledger.twin import rounds
+from fairmesh.protocol.ledger.state import BANDS, Ledger, Outcome, Phase, Round
+from fairmesh.protocol.ledger.twin import match, rounds
 
 from . import Broken, explore
 
-_discard = settling._discard
+_discard, _purchase, _plan = settling._discard, Exchange.purchase, MatchAggregator.plan
+_start_for, _base_of = match_rounds.start_for, match_rounds.base_of
 
 
 class Plant(NamedTuple):
@@ -54,6 +60,18 @@ def _skip_the_round(state: State, ended: Round, *_: object) -> None:
     _discard(state, ended.number)
 
 
+def _sell_to_the_whole_roster(aggregator: MatchAggregator, ledger: Ledger, round_: Round) -> tuple[Sum, ...]:
+    return tuple(
+        replace(s, buyers=dict.fromkeys(round_.trades, BANDS)) for s in _plan(aggregator, ledger, round_)
+    )
+
+
+def _flip_a_bit_of_the_purchase(exchange: Exchange) -> bytes:
+    """One too low for the check on a sum's range to notice."""
+    bought = _purchase(exchange)
+    return bought and bought[:1] + bytes([bought[1] ^ 1]) + bought[2:]
+
+
 PLANTS = {
     "A paywall stream serves in every round": Plant(
         lambda: patch.object(masks.Secrets, "last_link", lambda *_: bytes(32)), "two plaintexts"
@@ -69,5 +87,22 @@ PLANTS = {
     ),
     "A settled round is never applied": Plant(
         lambda: patch.object(settling, "_absorb", _skip_the_round), "of the settled"
+    ),
+    "A buyer keeps a sum with one bit wrong": Plant(
+        lambda: patch.object(Exchange, "purchase", _flip_a_bit_of_the_purchase), "the planned sum"
+    ),
+    "Sellers release keys to the whole roster": Plant(
+        lambda: patch.object(MatchAggregator, "plan", _sell_to_the_whole_roster), "a tier above its own"
+    ),
+    "A member builds on its best model, whatever the tier": Plant(
+        lambda: patch.object(match_rounds, "start_for", lambda turn, tier: _start_for(turn, 0)),
+        "carries a higher tier's model",
+    ),
+    "Two buyers are enough for a sum": Plant(lambda: patch.object(match, "MIN_ROSTER", 2), "can isolate"),
+    "Members that lack the base add their own model": Plant(
+        lambda: patch.object(
+            match_rounds, "base_of", lambda *both: (_base_of(*both)[0], list(both[1].trades))
+        ),
+        "base plus the weighted updates",
     ),
 }

@@ -5,34 +5,42 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from unittest.mock import patch
 
-from fairmesh.crypto import cpu
 from fairmesh.explorer.views import view_phase
+from fairmesh.mechanisms.settings import MechanismSettings
+from fairmesh.mechanisms.turn import Site
 from fairmesh.node.net.transport import HOLD_SECONDS
 from fairmesh.protocol.core import messages
 from fairmesh.protocol.core.checkpoint import Checkpoint
+from fairmesh.protocol.core.interpreter import Interpreter
 from fairmesh.protocol.core.member import Core
 from fairmesh.protocol.ledger import calls, twin
 from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Outcome, Phase, majority
 
+from .breach import Broken
 from .cast import ACCOUNTS, Setting
 from .faults import Faults
-from .guarantees import Broken, Guarantees
+from .guarantees import Guarantees
 
 _MOST_TICKS = 3000
 
 
+class _Crashed(Exception):
+    """The process died between two actions."""
+
+
 @dataclass
 class Host:
+    """A member's machine, which outlives its processes."""
+
     id: int
+    site: Site
     saves: list[Checkpoint]  # the last is what the disk holds
-    core: Core | None = None
-    life: int = 0
-    seen: int = 0  # calls in its view of the ledger
-    held: list[tuple["Host", int, messages.Fetch]] = field(default_factory=list)
+    process: "Process | None" = None
+    lives: int = 0
     # Each of these lasts until the time given.
     frozen: float = 0
     behind: float = 0
@@ -41,41 +49,89 @@ class Host:
     lost: bool = False
 
 
+class Process(Interpreter):
+    """One life of a member. A fault can strike before any of its actions."""
+
+    def __init__(self, world: "World", host: Host, core: Core) -> None:
+        super().__init__(core)
+        self.host = host
+        self.seen = 0  # calls in its view of the ledger
+        self.held: list[tuple[Process, messages.Fetch]] = []  # requests that it can't answer yet
+        self._world = world
+
+    def _risk(self) -> None:
+        self._world.disturb(self.host)
+        if self.stopped:
+            raise _Crashed
+
+    def _save(self, checkpoint: Checkpoint) -> None:
+        self._risk()
+        self._world.guarantees.saved(self.host.id, self.host.saves[-1], checkpoint)
+        self.host.saves.append(checkpoint)
+
+    def _announce(self, text: str) -> None:
+        self._risk()
+
+    def _submit(self, action: messages.Submit) -> None:
+        self._risk()
+        if isinstance(action.call, calls.Release):
+            step = self.core.state.ledger.sealed.step
+            self._world.guarantees.release_left(self.host.id, step, action.call.keys, self.host.saves[-1])
+        self._world.send(self, action)
+
+    def _fetch(self, action: messages.Fetch) -> None:
+        self._risk()
+        self._world.after(self._world.faults.latency(), partial(self._world.request, self, action))
+
+    def _compute(self, action: messages.Compute) -> None:
+        self._risk()
+        setting = self._world.setting
+        epoch = setting.epochs[self.host.id % len(setting.epochs)]
+        duration = {"training": epoch, "masking": setting.masking}.get(action.name, 0)
+        self._world.deliver(self, messages.Computed(action, action.work()), duration)
+
+
 class World:
     def __init__(self, setting: Setting, faults: Faults) -> None:
         self.setting, self.faults, self.now = setting, faults, 0.0
         self.ledger = self._convene()
-        self.guarantees = Guarantees(self.ledger)
-        self.hosts = [Host(m, [setting.first_memory()]) for m in range(setting.founders + setting.newcomer)]
+        sites = [setting.site(member) for member in range(len(setting.rows))]
+        self.hosts = [Host(member, site, [setting.first_checkpoint()]) for member, site in enumerate(sites)]
+        self.guarantees = Guarantees(self.ledger, sites, MechanismSettings(name=setting.mechanism))
         self.log: list[tuple[str, calls.Call, int]] = []
         self.cut: dict[tuple[int, int], float] = {}  # until when one member can't fetch from another
         self.observe: Callable[[Host, calls.Call], None] = lambda host, call: None  # after each accepted call
         self._outage = self._downtime = 0.0
+        self._probes_sent = 0
+        self._round_began: dict[int, float] = {}
         self._queue: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
 
     def run(self) -> None:
         for host in self.hosts:
             self.after(self.faults.latency(), partial(self._start, host))
-        with patch.object(cpu, "encrypt", self.guarantees.encrypt):
+        with self.guarantees.watching():
             while not self._is_over():
                 self.now, _, happen = heapq.heappop(self._queue)
                 happen()
                 if self.now > _MOST_TICKS * self.setting.tick:
                     raise Broken(f"the run doesn't finish: {view_phase(self.ledger)}")
-        for host in self.hosts:
-            if not host.lost:
-                self.guarantees.finished(host.id, host.saves[-1])
+        self.guarantees.finished({host.id: host.saves[-1] for host in self.hosts if not host.lost})
 
     def outcomes(self) -> Counter[str]:
         history = self.ledger.history
+        settled = [ended for ended in history if ended.outcome == Outcome.SETTLED]
         return Counter(
             {
-                "settled round": self.ledger.settled,
-                "void round": sum(ended.outcome != Outcome.SETTLED for ended in history),
-                "retry": sum(ended.attempt - 1 for ended in history),
-                "join": sum(member >= self.setting.founders for member in self.ledger.trusted),
                 "call": len(self.log),
+                "settled round": len(settled),
+                "retry": sum(ended.attempt - 1 for ended in history),
+                "void round": len(history) - len(settled),
+                "probes sent": self._probes_sent,
+                "join": sum(member >= self.setting.founders for member in self.ledger.trusted),
+                "absence": sum(len(ended.reputations) - len(ended.trades) for ended in settled),
+                "step up a tier": sum(b.tier < a.tier for a, b in itertools.pairwise(settled)),
+                "step down a tier": sum(b.tier > a.tier for a, b in itertools.pairwise(settled)),
             }
         )
 
@@ -83,107 +139,26 @@ class World:
         heapq.heappush(self._queue, (self.now + delay, next(self._order), happen))
 
     def crash(self, host: Host, downtime: float) -> None:
-        if host.core:
-            host.core, host.held, host.life = None, [], host.life + 1
+        if host.process:
+            host.process.stopped, host.process, host.lives = True, None, host.lives + 1
             self.after(downtime, partial(self._start, host))
 
-    def _is_over(self) -> bool:
-        finished = self.ledger.phase == Phase.FINISHED
-        return finished and all(host.lost or (host.core and host.core.done) for host in self.hosts)
-
-    def _convene(self) -> Ledger:
-        return twin.convene(self.setting.terms(), bytes(32), 0)
-
-    def _start(self, host: Host) -> None:
-        faults, known = self.faults, len(self.log)
-        if host.life and faults.strikes("old state"):
-            host.saves.append(faults.chance.choice([host.saves[0], *host.saves[-8:]]))
-            self.guarantees.amnesiacs.add(host.id)
-        if host.life and faults.strikes("stale view"):
-            known, host.behind = max(0, known - faults.chance.randrange(40)), self.now + faults.spell()
-        view, opened = self._convene(), self.guarantees.opened
-        host.core, host.seen = self.setting.build_core(host.id, host.life, view, host.saves[-1], opened), 0
-        host.core.state.now = self.now
-        self._read(host, known)
-        self._tick(host, host.life)
-
-    def _read(self, host: Host, known: int) -> None:
-        assert host.core
-        for entry in self.log[host.seen : known]:
-            twin.apply(host.core.state.ledger, *entry)
-        host.seen = max(host.seen, known)
-
-    def _tick(self, host: Host, life: int) -> None:
-        if host.life != life:
-            return
-        self.after(self.setting.tick, partial(self._tick, host, life))
-        if host.frozen > self.now:
-            return
-        self._tell(host, life, messages.Tick(self.now))
-        self._notify(host, life, len(self.log))
-        facts = host.saves[-1].facts
-        if facts.paused != (host.paused > self.now):
-            self._tell(host, life, messages.Ordered("resume" if facts.paused else "pause"))
-        if host.leaving and not facts.leaving:
-            self._tell(host, life, messages.Ordered("leave"))
-        if self.setting.newcomer and self.ledger.settled and len(self.ledger.members) < len(self.hosts):
-            self._mine(host, calls.Vouch(ACCOUNTS[self.setting.founders], False))
-
-    def _notify(self, host: Host, life: int, known: int) -> None:
-        if (
-            host.life == life
-            and host.core
-            and host.seen < known
-            and max(host.behind, host.frozen) <= self.now
-        ):
-            self._read(host, known)
-            self._tell(host, life, messages.LedgerChanged())
-
-    def _tell(self, host: Host, life: int, event: messages.Event) -> None:
-        if host.life != life or host.core is None:
-            return
-        if host.frozen > self.now:
-            self.after(host.frozen - self.now, partial(self._tell, host, life, event))
-            return
-        for action in host.core.step(event):
-            self._disturb(host)
-            if host.life != life:
-                return
-            self._carry_out(host, action)
-        host.held = [request for request in host.held if not self._answer(host, *request)]
-
-    def _deliver(self, host: Host, life: int, event: messages.Event, delay: float = 0) -> None:
+    def deliver(self, process: Process, event: messages.Event, delay: float = 0) -> None:
         for _ in range(1 + self.faults.strikes("duplicate")):
-            self.after(delay + self.faults.latency(), partial(self._tell, host, life, event))
+            self.after(delay + self.faults.latency(), partial(self._tell, process, event))
 
-    def _carry_out(self, host: Host, action: messages.Action) -> None:
-        match action:
-            case messages.Save(memory):
-                self.guarantees.saved(host.id, host.saves[-1], memory)
-                host.saves.append(memory)
-            case messages.Compute(name, work):
-                epochs = self.setting.epochs
-                duration = epochs[host.id % len(epochs)] if name == "training" else 0
-                self._deliver(host, host.life, messages.Computed(action, work()), duration)
-            case messages.Fetch():
-                self.after(self.faults.latency(), partial(self._request, host, host.life, action))
-            case messages.Submit(call):
-                if isinstance(call, calls.Release):
-                    self.guarantees.release_left(host.id, call.step, host.saves[-1])
-                self._send(host, action)
-
-    def _send(self, host: Host, action: messages.Submit) -> None:
+    def send(self, process: Process, action: messages.Submit) -> None:
         """A call can land though its sender has crashed, or was told that it failed."""
-        faults, life, call = self.faults, host.life, action.call
+        faults, host, call = self.faults, process.host, action.call
 
         def land() -> None:
             self._mine(host, call)
             confirm()
 
         def confirm() -> None:
-            if host.life == life and host.behind <= self.now:
-                self._read(host, len(self.log))
-            self._deliver(host, life, messages.Submitted(action))
+            if not process.stopped and host.behind <= self.now:
+                self._read(process, len(self.log))
+            self.deliver(process, messages.Submitted(action))
 
         if faults.strikes("duplicate") or faults.strikes("call in doubt"):
             self.after(faults.spell(), partial(self._mine, host, call))
@@ -191,50 +166,22 @@ class World:
         else:
             self.after(faults.latency(), confirm if faults.strikes("drop") else land)
 
-    def _mine(self, host: Host, call: calls.Call) -> None:
-        if self._outage > self.now:
-            return
-        entry, transcript = (ACCOUNTS[host.id], call, int(self.now - self._downtime)), self.ledger.transcript
-        try:
-            self.guarantees.called(twin.apply(self.ledger, *entry))
-        except twin.Refused:
-            return
-        if self.ledger.transcript != transcript:
-            self.log.append(entry)
-            self.observe(host, call)
-            for other in self.hosts:
-                self.after(self.faults.latency(), partial(self._notify, other, other.life, len(self.log)))
-
-    def _request(self, host: Host, life: int, action: messages.Fetch) -> None:
-        peer, request = self.hosts[action.peer], (host, life, action)
-        failure = messages.Fetched(action, None)
+    def request(self, process: Process, action: messages.Fetch) -> None:
+        host, request = self.hosts[action.peer], (process, action)
+        peer, failure = host.process, messages.Fetched(action, None)
 
         def give_up() -> None:
             if request in peer.held:
                 peer.held.remove(request)
-            elif peer.life == peer_life:
-                return
-            self._deliver(host, life, failure)
+                self.deliver(process, failure)
 
-        peer_life = peer.life
-        if not peer.core or max(peer.frozen, self.cut.get((host.id, peer.id), 0)) > self.now:
-            self._deliver(host, life, failure)
+        if not peer or max(host.frozen, self.cut.get((process.host.id, host.id), 0)) > self.now:
+            self.deliver(process, failure)
         elif not self._answer(peer, *request):
             peer.held.append(request)
             self.after(min(HOLD_SECONDS, self.setting.patience / 4), give_up)
 
-    def _answer(self, peer: Host, host: Host, life: int, action: messages.Fetch) -> bool:
-        assert peer.core
-        payload = peer.core.serve(host.id, action.topic)
-        if payload is None:
-            return False
-        if action.topic.kind in ("slice", "summed"):
-            self.guarantees.slice_left(peer.core.state)
-        arrived = None if self.faults.strikes("drop") else bytearray().join(payload)
-        self._deliver(host, life, messages.Fetched(action, arrived))
-        return True
-
-    def _disturb(self, host: Host) -> None:
+    def disturb(self, host: Host) -> None:
         faults = self.faults
         if faults.strikes("crash"):
             self.crash(host, faults.spell())
@@ -258,6 +205,98 @@ class World:
         elif faults.strikes("loss for good", lambda: self._can_spare(host)):
             host.lost = True
             self.crash(host, math.inf)
+
+    def _is_over(self) -> bool:
+        finished = self.ledger.phase == Phase.FINISHED
+        return finished and all(host.lost or (host.process and host.process.core.done) for host in self.hosts)
+
+    def _convene(self) -> Ledger:
+        return twin.convene(self.setting.terms(), bytes(32), 0)
+
+    def _start(self, host: Host) -> None:
+        faults, known = self.faults, len(self.log)
+        if host.lives and faults.strikes("old state"):
+            host.saves.append(faults.chance.choice([host.saves[0], *host.saves[-8:]]))
+            self.guarantees.amnesiacs.add(host.id)
+        if host.lives and faults.strikes("stale view"):
+            known, host.behind = max(0, known - faults.chance.randrange(40)), self.now + faults.spell()
+        core = self.setting.build_core(
+            host.id, host.site, host.lives, self._convene(), host.saves[-1], self.now
+        )
+        process = host.process = Process(self, host, core)
+        self._read(process, known)
+        self._tick(process)
+
+    def _read(self, process: Process, known: int) -> None:
+        for entry in self.log[process.seen : known]:
+            twin.apply(process.core.state.ledger, *entry)
+        process.seen = max(process.seen, known)
+
+    def _tick(self, process: Process) -> None:
+        if process.stopped:
+            return
+        self.after(self.setting.tick, partial(self._tick, process))
+        if process.host.frozen <= self.now:
+            self._tell(process, messages.Tick(self.now))
+            self._notify(process, len(self.log))
+            self._operate(process)
+
+    def _operate(self, process: Process) -> None:
+        """What the member's operator does."""
+        host, facts, number = process.host, process.saved.facts, self.ledger.round
+        if process.stopped or host.frozen > self.now:
+            return
+        away_until = self._round_began.setdefault(number, self.now) + self.setting.patience
+        absent = self.setting.absence == (host.id, number) and away_until > self.now
+        if facts.paused != (absent or host.paused > self.now):
+            self._tell(process, messages.Ordered("resume" if facts.paused else "pause"))
+        if host.leaving and not facts.leaving:
+            self._tell(process, messages.Ordered("leave"))
+        if self.ledger.settled and len(self.ledger.members) < len(self.hosts):
+            self._mine(host, calls.Vouch(ACCOUNTS[self.setting.founders], False))
+
+    def _notify(self, process: Process, known: int) -> None:
+        host = process.host
+        if not process.stopped and process.seen < known and max(host.behind, host.frozen) <= self.now:
+            self._read(process, known)
+            self._tell(process, messages.LedgerChanged())
+            self._operate(process)
+
+    def _tell(self, process: Process, event: messages.Event) -> None:
+        if process.stopped:
+            return
+        if process.host.frozen > self.now:
+            self.after(process.host.frozen - self.now, partial(self._tell, process, event))
+            return
+        with suppress(_Crashed):
+            process.handle(event)
+        process.held = [request for request in process.held if not self._answer(process, *request)]
+
+    def _mine(self, host: Host, call: calls.Call) -> None:
+        if self._outage > self.now:
+            return
+        entry, transcript = (ACCOUNTS[host.id], call, int(self.now - self._downtime)), self.ledger.transcript
+        try:
+            self.guarantees.called(twin.apply(self.ledger, *entry))
+        except twin.Refused:
+            return
+        if self.ledger.transcript != transcript:
+            self.log.append(entry)
+            self.observe(host, call)
+            for process in filter(None, (other.process for other in self.hosts)):
+                self.after(self.faults.latency(), partial(self._notify, process, len(self.log)))
+
+    def _answer(self, peer: Process, process: Process, action: messages.Fetch) -> bool:
+        payload = peer.answer(process.host.id, action.topic)
+        if payload is None:
+            return False
+        self._probes_sent += action.topic.kind == "probes"
+        # Once keys are being released, the masked words have been dropped.
+        if action.topic.kind in ("slice", "summed") and peer.core.state.exchange.masked:
+            self.guarantees.slice_left(peer.core.state)
+        arrived = None if self.faults.strikes("drop") else bytearray().join(payload)
+        self.deliver(process, messages.Fetched(action, arrived))
+        return True
 
     def _can_spare(self, host: Host) -> bool:
         staying = [m for m in self.ledger.trusted if not (self.hosts[m].lost or self.hosts[m].leaving)]

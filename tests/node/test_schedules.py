@@ -2,22 +2,48 @@
 
 import math
 from collections import Counter
+from random import Random
 
 import pytest
 
 from benchmarks.schedules import Faults, Setting, World, explore
 from benchmarks.schedules.plants import PLANTS, first_catch
+from fairmesh.mechanisms.catalog import build_mechanism
+from fairmesh.mechanisms.settings import MechanismSettings
 from fairmesh.protocol.core.checkpoint import Checkpoint
 from fairmesh.protocol.ledger import calls
-from fairmesh.protocol.ledger.state import Outcome, Phase
+from fairmesh.protocol.ledger.state import Outcome, Phase, Status
 
 HOUR = 3600
 
 
-@pytest.mark.parametrize("first", [0, 100])
-def test_random_schedules_break_no_guarantee(first):
-    happened = sum(map(explore, range(first, first + 100)), Counter())
-    assert all(happened[kind] for kind in ("crash", "stale view", "retry", "void round", "loss for good"))
+def test_random_schedules_break_no_guarantee():
+    happened = sum(map(explore, range(150)), Counter())
+    faults = ("crash", "stale view", "old state", "retry", "void round", "loss for good")
+    assert all(happened[kind] for kind in (*faults, "join", "absence", "step up a tier", "step down a tier"))
+
+
+def test_private_probes_break_no_guarantee_either():
+    happened = sum((explore(seed, "bands") for seed in range(15)), Counter())
+    assert happened["probes sent"] and happened["crash"]
+
+
+def test_the_schedules_run_the_default_mechanism_with_none_of_its_pieces_replaced():
+    default, world = build_mechanism(MechanismSettings()), World(Setting.draw(Random(0)), Faults())
+    world.run()
+    terms = world.ledger.terms
+    assert (terms.market, terms.prices) == (default.pricing.market, default.pricing.prices)
+    for host in world.hosts:
+        run = host.process.core.state.mechanism
+        assert (run.pricing, run.memory, run.conduct) == (default.pricing, default.memory, default.conduct)
+        for piece in ("scorer", "trainer", "aggregator", "finisher"):
+            assert type(getattr(run, piece)) is type(getattr(default, piece))
+
+
+def test_unlike_rows_and_sharing_make_tiers_whose_stages_reach_the_top():
+    world = World(Setting((80, 80, 80, 80, 20), sharing=(1, 1, 1, 0.5, 1), rounds=3), Faults())
+    world.run()
+    assert [ended.tier for ended in world.ledger.history] == [3, 1, 0]
 
 
 def test_a_seed_gives_the_same_schedule_again():
@@ -30,7 +56,7 @@ def test_a_planted_fault_is_caught(name):
 
 
 def calm_world(members=4, **setting):
-    return World(Setting((2,) * members, **setting), Faults())
+    return World(Setting((40,) * members, **setting), Faults())
 
 
 def once(world, condition, deed):
@@ -99,8 +125,54 @@ def test_a_crash_in_the_benchmark_expels_nobody(downtime):
     assert world.ledger.trusted == [0, 1, 2, 3]
 
 
-def test_a_member_that_wakes_just_as_the_others_give_up_on_it_is_not_expelled():
-    assert explore(3030)["freeze"]
+def test_a_member_that_restarts_while_the_others_acknowledge_costs_no_retry():
+    """It has to add up its slice again, from words that the others masked before they acknowledged."""
+    world, ackers = calm_world(rounds=1), []
+    slow = world.hosts[0]
+
+    def observe(host, call):
+        if isinstance(call, calls.Summed) and host is slow and not slow.lives:
+            slow.behind = (
+                math.inf
+            )  # it serves its summed slice, and doesn't hear that acknowledgements are due
+        elif isinstance(call, calls.Ack):
+            ackers.append(host)
+            if len(ackers) == 3:
+                slow.behind = 0
+                world.crash(slow, 1)
+
+    world.observe = observe
+    world.run()
+    assert [host.lives for host in ackers] == [0, 0, 0, 1]
+    assert (rosters(world), world.ledger.history[0].attempt) == ([[0, 1, 2, 3]], 1)
+
+
+def test_a_member_still_masking_after_a_restart_when_the_keys_fall_due_releases_them():
+    world = calm_world(rounds=1, masking=2)
+
+    def observe(host, call):
+        if isinstance(call, calls.Summed) and world.ledger.phase == Phase.ACKING:
+            world.hosts[3].behind = world.now + 1  # so that it acknowledges last
+        elif isinstance(call, calls.Ack) and host.id == 0:
+            world.crash(host, 0.1)
+        elif isinstance(call, calls.Ack) and world.ledger.phase == Phase.RELEASING:
+            world.hosts[3].frozen = world.now + 3  # so that the round outlasts the masking
+
+    world.observe = observe
+    world.run()
+    assert (world.hosts[0].lives, rosters(world), world.ledger.history[0].attempt) == (1, [[0, 1, 2, 3]], 1)
+
+
+@pytest.mark.parametrize("tenths", range(28, 48, 2))
+def test_a_member_that_wakes_just_as_the_others_give_up_on_it_is_not_expelled(tenths):
+    world = calm_world(rounds=1)
+
+    def freeze():
+        world.hosts[0].frozen = world.now + tenths / 10
+
+    once(world, lambda *_: world.ledger.phase == Phase.OPINING, freeze)
+    world.run()
+    assert not world.ledger.having(Status.EXPELLED)
 
 
 def test_a_member_that_nobody_can_reach_is_told_so_and_is_not_expelled():
@@ -108,7 +180,7 @@ def test_a_member_that_nobody_can_reach_is_told_so_and_is_not_expelled():
     world.cut = {(member, 0): math.inf for member in range(4)}
     world.run()
     assert rosters(world) == [[1, 2, 3]]
-    assert "can they reach life-0?" in world.hosts[0].core.state.notice
+    assert "can they reach life-0?" in world.hosts[0].process.core.state.notice
 
 
 @pytest.mark.parametrize("members", [4, 7])
@@ -140,7 +212,7 @@ def test_a_lost_or_old_state_costs_the_others_one_round_at_most(phase, age):
     world.run()
     assert len(world.ledger.history) <= 3 + (phase == Phase.RELEASING)
     assert all({1, 2, 3} <= set(roster) for roster in rosters(world))
-    models = [host.saves[-1].mechanism["shared"] for host in world.hosts if host.id in rosters(world)[-1]]
+    models = [host.saves[-1].general.values for host in world.hosts if host.id in rosters(world)[-1]]
     assert all(model.equal(models[0]) for model in models)
 
 
@@ -155,5 +227,5 @@ def test_a_lost_state_is_named_and_its_rounds_count_as_trained():
 
     once(world, lambda *_: world.ledger.round == 3, restore)
     world.run()
-    assert "older than the ledger" in host.core.state.notice
+    assert "older than the ledger" in host.process.core.state.notice
     assert host.saves[-1].facts.trainings == world.hosts[1].saves[-1].facts.trainings
