@@ -1,24 +1,20 @@
-from fairmesh.protocol.core.messages import Submit
-from fairmesh.protocol.ledger.calls import Ack
+from fairmesh.protocol.ledger.calls import Ack, Release
 from tests.networks import small_network
 
 
-def test_a_member_that_has_acknowledged_still_relays_sums_without_its_masked_words():
-    network, checked = small_network(4, rounds=1, split="pow"), []
-    carry_out = network.carry_out
+def test_masked_words_are_dropped_only_once_all_have_acknowledged():
+    network, held = small_network(4, rounds=1), {Ack: [], Release: []}
+    submit = network.submit
 
-    def watch(member, action):
-        if isinstance(action, Submit) and isinstance(action.call, Ack):
+    def watch(member, call):
+        if type(call) in held:
             exchange = network.cores[member].state.exchange
-            exchange.forget_masked()
-            assert exchange.slice_for((member + 1) % 4) is None
-            for owner in exchange.roster:
-                relayed = b"".join(exchange.summed_for(member, owner))
-                assert exchange.collect(owner, relayed)  # it has the hash that its owner posted
-            checked.append(member)
-        carry_out(member, action)
+            held[type(call)].append(exchange.slice_for((member + 1) % 4) is not None)
+            for owner in exchange.roster:  # it relays sums with or without them
+                assert exchange.collect(owner, b"".join(exchange.summed_for(member, owner)))
+        submit(member, call)
 
-    network.carry_out = watch
+    network.submit = watch
     network.run()
-    assert sorted(checked) == [0, 1, 2, 3]
+    assert held == {Ack: [True] * 4, Release: [False] * 4}
     assert [core.state.checkpoint.facts.records[0].fault for core in network.cores] == [None] * 4

@@ -11,7 +11,7 @@ from fairmesh.crypto.masks import Secrets
 from fairmesh.errors import FairmeshError
 from fairmesh.lab.simulator import Simulator, build_core
 from fairmesh.protocol.core.checkpoint import Checkpoint
-from fairmesh.protocol.core.messages import Fetch, Submit, Topic
+from fairmesh.protocol.core.messages import Fetch, Topic
 from fairmesh.protocol.ledger import calls, twin
 from fairmesh.protocol.ledger.state import Event, Outcome, Phase
 from tests.chain.play import account
@@ -62,10 +62,10 @@ class Network(Simulator):
         )
         self.masked, self.released = set(), set()
 
-    def carry_out(self, member, action):
-        if isinstance(action, Submit) and isinstance(action.call, calls.Release):
+    def submit(self, member, call):
+        if isinstance(call, calls.Release):
             self.released.add(member)
-        super().carry_out(member, action)
+        super().submit(member, call)
 
     def transfer(self, member, action):
         if (payload := super().transfer(member, action)) is not None and action.topic.kind == "slice":
@@ -84,7 +84,7 @@ class Network(Simulator):
 
 @pytest.fixture(scope="module")
 def five():
-    return small_experiment(5, rounds=2, task={"mechanism": {"name": "fedavg"}})
+    return small_experiment(5, rounds=2)
 
 
 def swap_keys(chain, sender, call):

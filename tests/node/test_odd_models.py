@@ -32,7 +32,7 @@ class Odd(nn.Module):
 
 def test_scalars_buffers_large_values_and_dtypes_come_through_the_sums_unchanged():
     model = "tests.node.test_odd_models:Odd"
-    task = {"model": {"name": model}, "mechanism": {"name": "fedavg"}, "training": {"weight_decay": 0}}
+    task = {"model": {"name": model}, "training": {"weight_decay": 0}}
     network = small_network(3, task=task, choices={"model": model})
     network.run()
     state = network.cores[0].state

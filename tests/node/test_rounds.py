@@ -9,41 +9,26 @@ from fairmesh.errors import FairmeshError
 from fairmesh.explorer.views import view_phase
 from fairmesh.learning.weights import Weights
 from fairmesh.node.assembly import build_site
-from fairmesh.protocol.core.messages import Ordered, Submit
+from fairmesh.protocol.core.messages import Ordered
 from fairmesh.protocol.ledger.calls import Ready, Summed
 from fairmesh.protocol.ledger.state import Exclusion, Outcome, Phase, Status
 from tests.networks import small_experiment, small_network
 
 
-class Stopped:
-    """Stands in for a member whose process has gone."""
-
-    done = True
-
-    def __init__(self, core):
-        self.state = core.state
-
-    def step(self, *events):
-        return []
-
-    def serve(self, requester, topic):
-        return None
-
-
 def stop_after(network, member, kind):
-    carry_out = network.carry_out
+    submit = network.submit
 
-    def watch(actor, action):
-        carry_out(actor, action)
-        if actor == member and isinstance(action, Submit) and isinstance(action.call, kind):
-            network.cores[member] = Stopped(network.cores[member])
+    def watch(actor, call):
+        submit(actor, call)
+        if actor == member and isinstance(call, kind):
+            network.nodes[member].stopped = True
 
-    network.carry_out = watch
+    network.submit = watch
 
 
 def spoil_first_update(network, member, value):
-    mechanism = network.cores[member].state.mechanism
-    train = mechanism.train
+    trainer = network.cores[member].state.mechanism.trainer
+    train = trainer.train
 
     def spoiled(turn):
         trained = train(turn)
@@ -51,7 +36,7 @@ def spoil_first_update(network, member, value):
             return Weights(trained.values.index_fill(0, torch.tensor(0), value), trained.buffers)
         return trained
 
-    mechanism.train = spoiled
+    trainer.train = spoiled
 
 
 @pytest.mark.parametrize(
@@ -82,15 +67,15 @@ def test_a_round_is_retried_without_a_peer_that_stops_in_the_middle(last_call):
 
 def test_a_run_that_can_settle_no_round_ends_with_an_error():
     network = small_network(3)
-    mechanism = network.cores[0].state.mechanism
-    mechanism.train = lambda turn: Weights(turn.model.values * float("inf"), {})
+    trainer = network.cores[0].state.mechanism.trainer
+    trainer.train = lambda turn: Weights(turn.model.values * float("inf"), {})
     with pytest.raises(FairmeshError, match="in a row were void"):
         network.run()
 
 
 def test_two_of_three_wait_and_name_the_third():
     network = small_network(3)
-    network.cores[2] = Stopped(network.cores[2])
+    network.nodes[2].stopped = True
     third = network.chain.ledger.members[2].address
     with pytest.raises(FairmeshError, match=f"waits in vain for {third}"):
         network.run()
@@ -116,7 +101,7 @@ def test_a_member_adds_to_no_sum_below_its_own_smallest_roster():
 
 
 def test_a_summed_slice_comes_by_relay_when_its_owner_garbles_it():
-    network = small_network(4, rounds=1, task={"mechanism": {"name": "fedavg"}})
+    network = small_network(4, rounds=1)
     transfer, sources = network.transfer, set()
 
     def garble(member, action):
@@ -133,19 +118,38 @@ def test_a_summed_slice_comes_by_relay_when_its_owner_garbles_it():
     assert torch.equal(*(core.state.checkpoint.model.values for core in network.cores[:2]))
 
 
+def test_only_a_member_that_buys_the_sum_is_asked_to_relay_it():
+    network = small_network(5, sharing=[0.25, 0.25, 1, 1, 1])
+    transfer, sources = network.transfer, set()
+
+    def garble(member, action):
+        payload = transfer(member, action)
+        if (network.chain.ledger.round, member, action.topic[::2]) == (2, 4, ("summed", 3)):
+            sources.add(action.peer)
+            if payload:
+                payload[0] ^= action.peer == 3
+        return payload
+
+    network.transfer = garble
+    network.run()
+    assert [trade.bands for trade in network.chain.ledger.history[1].trades.values()] == [0, 0, 64, 64, 64]
+    assert sources == {2, 3}
+
+
 def test_nobody_waits_for_a_paused_member_and_it_is_up_to_date_once_back():
-    network = small_network(4, rounds=4, task={"mechanism": {"name": "fedavg"}})
+    network, models = small_network(4, rounds=10), []  # enough for the absence to cost it no tier
     ledger, orders = network.chain.ledger, {1: "pause", 3: "resume"}
 
     def operate():
         if ledger.phase == Phase.SUMMING and (order := orders.pop(ledger.round, None)):
-            for action in network.cores[0].step(Ordered(order)):
-                network.carry_out(0, action)
+            network.nodes[0].handle(Ordered(order))
+        if (ledger.phase, ledger.round) == (Phase.SUMMING, 5):
+            models[:] = [node.saved.general.values for node in network.nodes[:2]]
 
     network.run(operate)
-    assert [0 in ended.trades for ended in ledger.history] == [True, False, False, True]
+    assert [0 in ended.trades for ended in ledger.history[:4]] == [True, False, False, True]
     assert network.chain.now == 0
-    assert torch.equal(*(core.state.checkpoint.model.values for core in network.cores[:2]))
+    assert torch.equal(*models)
 
 
 def test_a_member_leaves_after_its_round_and_keeps_its_model():
@@ -154,8 +158,7 @@ def test_a_member_leaves_after_its_round_and_keeps_its_model():
 
     def operate():
         if ledger.phase == Phase.ACKING and not leaver.state.checkpoint.facts.leaving:
-            for action in leaver.step(Ordered("leave")):
-                network.carry_out(3, action)
+            network.nodes[3].handle(Ordered("leave"))
 
     network.run(operate)
     assert [3 in ended.trades for ended in ledger.history] == [True, False, False]
@@ -164,20 +167,30 @@ def test_a_member_leaves_after_its_round_and_keeps_its_model():
 
 
 def test_a_member_buys_no_more_than_it_shares():
+    network = small_network(4, sharing=[0.3, 1, 1, 1])
+    network.run()
+    first, second = network.chain.ledger.history
+    assert [trade.rows for trade in first.trades.values()] == [first.trades[0].rows] * 4
+    assert [trade.bands for trade in second.trades.values()] == [0, 64, 64, 64]
+
+
+def test_a_member_buys_no_more_bands_than_it_shares():
     network = small_network(4, rounds=1, sharing=[0.25, 1, 1, 1], task={"mechanism": {"name": "fedavg"}})
     network.run()
     assert [trade.bands for trade in network.chain.ledger.history[0].trades.values()] == [16, 64, 64, 64]
 
 
 def test_private_probes_spend_their_budget_once():
-    network = small_network(4, rounds=1, probes="private", choices={"epsilon": 3.0})
+    network = small_network(
+        4, rounds=1, probes="private", task={"mechanism": {"name": "bands"}}, choices={"epsilon": 3.0}
+    )
     network.run()
     assert [core.state.checkpoint.facts.probe_epsilon for core in network.cores] == [3.0] * 4
     assert len(set(network.chain.ledger.probes.values())) == 4
 
 
 def test_a_member_with_no_rows_is_named():
-    experiment = small_experiment(3)
+    experiment = small_experiment(3, task={"mechanism": {"name": "bands"}})
     task = experiment.task([f"0x{number:040}" for number in (1, 2, 3)])
     empty = experiment.peers[0].samples.take(slice(0))
     with pytest.raises(FairmeshError, match="zurich has no rows"):

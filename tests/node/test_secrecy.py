@@ -9,45 +9,59 @@ import torch
 
 from fairmesh.crypto import fixed_point
 from fairmesh.crypto.errors import BadRelease, BrokenSum
-from fairmesh.crypto.masks import release_size, unmask
+from fairmesh.crypto.keystream import add_streams
+from fairmesh.crypto.masks import Party, _walk_chain, release_size, unmask
+from fairmesh.lab.simulator import in_memory
 from fairmesh.protocol.core import trading
-from fairmesh.protocol.core.messages import Submit, Topic
+from fairmesh.protocol.core.messages import Topic
 from fairmesh.protocol.ledger.calls import Ack, Release
 from fairmesh.protocol.ledger.state import BANDS, Phase
-from tests.networks import small_network
+from tests.networks import small_experiment, small_network
 
 
 @pytest.fixture(scope="module")
 def capture():
-    """One round's traffic, and each member's state as it acknowledged: all that it has before a release."""
-    network, traffic, members = (
-        small_network(4, rounds=1, split="pow", task={"training": {"epochs": 20}}),
-        {},
-        {},
-    )
-    transfer, carry_out = network.transfer, network.carry_out
+    """A round of the default in which the last member is below the tier in training."""
+    return last_round_of(small_network(4, sharing=[1, 1, 1, 0.25]))
+
+
+@pytest.fixture(scope="module")
+def prefixes():
+    task = {"mechanism": {"name": "bands"}, "training": {"epochs": 20}}
+    return last_round_of(small_network(4, rounds=1, split="pow", task=task))
+
+
+def last_round_of(network):
+    """Its traffic, and each member's state as it acknowledged: all that it has before a release."""
+    traffic, members, masked = {}, {}, {}
+    transfer, submit, ledger = network.transfer, network.submit, network.chain.ledger
 
     def record(member, action):
-        if (payload := transfer(member, action)) is not None and action.topic.kind in ("slice", "summed"):
-            traffic[action.topic.kind, action.topic.owner, member] = np.frombuffer(bytes(payload), np.uint32)
+        payload, (kind, _, owner) = transfer(member, action), action.topic
+        if payload is not None and kind in ("slice", "summed") and ledger.round == ledger.terms.rounds:
+            traffic[kind, owner, member] = np.frombuffer(bytes(payload), np.uint32)
         return payload
 
-    def watch(member, action):
-        if isinstance(action, Submit) and isinstance(action.call, Ack):
+    def watch(member, call):
+        if isinstance(call, Ack):
             members[member] = replace(network.cores[member].state)
-        carry_out(member, action)
+            masked[member] = members[member].exchange.masked[0].read()
+        submit(member, call)
 
-    network.transfer, network.carry_out = record, watch
+    network.transfer, network.submit = record, watch
     network.run()
-    ended, exchange = network.chain.ledger.history[0], members[0].exchange
+    ended, exchange = ledger.history[-1], members[0].exchange
     values = {
-        m: state.mechanism.contribute(state.turn(), ended, state.checkpoint.trained, 0, exchange.sums[0])
+        m: state.mechanism.aggregator.contribute(
+            state.turn(), ended, state.checkpoint.trained, 0, exchange.sums[0]
+        )
         for m, state in members.items()
     }
     weights, best = exchange.sums[0].sellers, max(members, key=lambda m: ended.trades[m].bands)
     return SimpleNamespace(
         traffic=traffic,
         members=members,
+        masked=masked,
         round=ended,
         spec=exchange.spec(0),
         buyers=exchange.buyers(0),
@@ -81,8 +95,26 @@ def test_the_check_notices_values_in_the_clear(capture):
     assert not tells_nothing(capture.plain[0], capture.plain[0])
 
 
-def test_a_buyer_opens_the_weighted_sum_on_its_prefix(capture):
-    member = capture.weakest
+def test_a_buyer_opens_the_weighted_sum(capture):
+    opened = unmask(capture.spec, capture.secrets[0], capture.buyers, capture.releases, capture.summed)
+    torch.testing.assert_close(opened, capture.total, atol=1e-6, rtol=0)
+
+
+def test_a_member_below_the_tier_in_training_gets_no_key_and_no_summed_slice(capture):
+    low, secrets = capture.round.trades[3], capture.secrets[3]
+    assert low.tier > capture.round.tier
+    assert {len(keys) for keys in capture.releases} == {release_size(3)}
+    assert not any((kind, asker) == ("summed", 3) for kind, _, asker in capture.traffic)
+    assert not any(capture.members[0].exchange.summed_for(3, owner) for owner in range(4))
+    for place in range(3):  # even with the whole ciphertext, and in any buyer's place
+        posing = list(capture.buyers)
+        posing[place] = Party(secrets.public_key, BANDS)
+        with pytest.raises(BadRelease):
+            unmask(capture.spec, secrets, posing, capture.releases, capture.summed)
+
+
+def test_a_buyer_opens_the_weighted_sum_on_its_prefix(prefixes):
+    capture, member = prefixes, prefixes.weakest
     opened = unmask(capture.spec, capture.secrets[member], capture.buyers, capture.releases, capture.summed)
     bought = capture.spec.layout.spread(torch.arange(BANDS) < capture.round.trades[member].bands)
     assert 0 < bought.sum() < len(bought)
@@ -100,24 +132,22 @@ def test_a_slice_owner_learns_nothing_from_the_slices_or_their_sum(capture):
 
 def test_a_slice_stays_hidden_after_its_seller_has_released(capture):
     """The best buyer holds every paywall key, and still lacks the streams between the other members."""
-    from fairmesh.crypto.keystream import add_streams
-    from fairmesh.crypto.masks import _walk_chain
-
-    words = capture.members[1].exchange.masked[0].read().copy()
-    tiers = capture.spec.tiers(capture.spec.sellers[1])
-    _, paywall = _walk_chain(capture.secrets[1].last_link(capture.spec.digest), tiers, sign=-1)
+    words = capture.masked[1].copy()
+    segments = capture.spec.segments(capture.spec.sellers[1])
+    _, paywall = _walk_chain(capture.secrets[1].last_link(capture.spec.digest), segments, sign=-1)
     add_streams(words, paywall, capture.spec.layout.band_length)
     assert tells_nothing(words, capture.plain[1])
 
 
 def test_a_buyer_learns_nothing_before_every_seller_has_released(capture):
     assert tells_nothing(capture.summed, sum(capture.plain.values()))
-    guessed = [bytes(release_size(4)), *capture.releases[1:]]
+    guessed = [bytes(release_size(3)), *capture.releases[1:]]
     with pytest.raises(BadRelease):
-        unmask(capture.spec, capture.secrets[3], capture.buyers, guessed, capture.summed)
+        unmask(capture.spec, capture.secrets[2], capture.buyers, guessed, capture.summed)
 
 
-def test_a_buyer_learns_nothing_beyond_its_prefix(capture):
+def test_a_buyer_learns_nothing_beyond_its_prefix(prefixes):
+    capture = prefixes
     member, length = capture.weakest, capture.spec.layout.band_length
     secrets, bands = capture.secrets[member], capture.round.trades[member].bands
     greedy = list(capture.buyers)
@@ -133,22 +163,22 @@ def test_a_buyer_learns_nothing_beyond_its_prefix(capture):
 
 def test_nobody_releases_before_all_have_acknowledged():
     network, phases = small_network(3, rounds=1), []
-    carry_out = network.carry_out
+    submit = network.submit
 
-    def watch(member, action):
-        if isinstance(action, Submit) and isinstance(action.call, Release):
+    def watch(member, call):
+        if isinstance(call, Release):
             phases.append(network.chain.ledger.phase)
-        carry_out(member, action)
+        submit(member, call)
 
-    network.carry_out = watch
+    network.submit = watch
     network.run()
     assert phases == [Phase.RELEASING] * 3
 
 
 def test_a_free_rider_is_expelled_and_gets_no_key_and_no_ciphertext():
-    network, served = small_network(5, cheats=["free-rider"]), []
+    experiment, served = small_experiment(5, cheats=["free-rider"]), []
+    (network, _), (rider,) = in_memory(experiment), experiment.accomplices
     ledger = network.chain.ledger
-    rider = next(m for m, core in enumerate(network.cores) if "answer" in vars(core.state.mechanism))
 
     def ask_as_the_rider():
         for owner, core in enumerate(network.cores if ledger.sealed else ()):
@@ -161,7 +191,8 @@ def test_a_free_rider_is_expelled_and_gets_no_key_and_no_ciphertext():
     assert served and not any(served)
     for ended in ledger.history:
         assert rider not in ended.trades
-        assert {len(keys) for keys in ended.releases.values()} == {release_size(4)}
+        buyers = sum(trade.bands > 0 for trade in ended.trades.values())
+        assert {len(keys) for keys in ended.releases.values()} == {release_size(buyers)}
     state = network.cores[rider].state
     assert state.checkpoint.best is state.checkpoint.standalone
     assert "expelled" in state.notice
