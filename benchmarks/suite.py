@@ -111,7 +111,7 @@ def _images(folder: Path) -> Loaded:
 
 
 def _banks(path: Path, random: np.random.Generator, scratch: Path) -> list[Path]:
-    """From the lowest credit limits up. Each file has a quarter more than its size, for the bank's hold-out."""
+    """From the lowest credit limits up. A file has a quarter more than its size, for the hold-out."""
     sizes = [size * 5 // 4 for size in _CREDIT_SIZES]
     table = pl.read_csv(path, infer_schema_length=None)
     table = table[random.permutation(len(table))[: sum(sizes)]].sort("LIMIT_BAL", maintain_order=True)

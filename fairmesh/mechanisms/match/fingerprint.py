@@ -99,15 +99,19 @@ def assess(prints: Floats, claims: Floats, parameters: MatchParameters) -> tuple
     """The rows that each member is believed to have, and whether it shows no sign of any."""
     chance = max(parameters.chance, _DEVIATIONS / math.sqrt(prints.shape[1]))
     weighted = prints * np.array([*capped_weights(dict(enumerate(claims))).values()])[:, None]
-    cosines = (prints * _unit(weighted.sum(0) - weighted)).sum(1).clip(chance, None).clip(None, _MOST_COSINE)
-    signal = cosines**2 / (1 - cosines**2)  # over noise, which falls in proportion to the rows
-    rows_per_signal = np.median(claims / signal)
-    shown = parameters.slack * signal * rows_per_signal
-    # Past a typical member's rows, a cosine tells more about how alike members are than about their size.
-    believed = np.where(shown >= median_low(claims), claims, np.minimum(claims, shown))
+    cosines = (prints * _unit(weighted.sum(0) - weighted)).sum(1)
+    # A member unlike the rest may still resemble one of them, or mirror it.
+    likeness = np.maximum(cosines, np.abs(prints @ prints.T * (1 - np.eye(len(prints)))).max(1))
+    if not (real := likeness >= chance).any():
+        return claims, real
+    squares = cosines.clip(chance, _MOST_COSINE) ** 2
+    signal = squares / (1 - squares)  # over noise, which falls in proportion to the rows
+    rows_per_signal = np.median((claims / signal)[real])
+    shown = signal * rows_per_signal
+    # Past a typical member's rows, a cosine says more about how alike members are than about their size.
+    believed = np.where(shown >= median_low(claims), claims, np.minimum(claims, parameters.slack * shown))
     due = np.sqrt(claims / (claims + rows_per_signal))  # the cosine, were the claim true
-    likeness = np.abs(prints @ prints.T - np.diag((prints**2).sum(1))).max(1)
-    return believed, (likeness < chance) & (due > 2 * chance)
+    return believed, ~real & (due > chance) & (likeness < parameters.shortfall * due)
 
 
 def _unit(vectors: Floats) -> Floats:

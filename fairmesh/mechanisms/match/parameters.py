@@ -28,6 +28,8 @@ class MatchParameters(Settings):
     numbers: int = Field(default=1024, ge=1, le=4096)
     # A cosine that made-up rows can reach.
     chance: float = Field(default=0.2, gt=0, lt=1)
+    # A member is expelled if its cosines stay below that, and below this share of what its claim predicts.
+    shortfall: float = Field(default=0.33, ge=0, le=1)
     # A claim is believed up to this many times the rows that its fingerprint shows.
     slack: float = Field(default=1.7, ge=1)
 
