@@ -19,25 +19,23 @@ class Fitter(Finisher[Memory]):
     validates = True
 
     def finish(self, turn: Turn[Memory], general: Weights) -> Finish:
-        site, models = turn.site, candidates(turn.site, general, turn.standalone)
-        choice = choose(site, models, site.validation) if site.validation else next(iter(models))
+        site = turn.site
+        if site.validation is None:
+            return Finish(general, general)
+        models = candidates(site, general, turn.standalone)
+        choice = choose(site, models, site.validation)
         return Finish(general, models[choice], choice)
 
 
 def candidates(site: Site, general: Weights, standalone: Weights) -> dict[str, Weights]:
-    """The first is kept unless another is clearly better."""
-    learner = site.learner
-    if learner.privacy:  # the budget leaves no room for more training
-        return {"general": general, "standalone": standalone}
-    last = (site.rounds - 1) / site.rounds
-    tuned = learner.train(general, site.samples, progress=last, seed=site.seed_for("tuning"))
-    midpoint = replace(tuned, values=tuned.values.lerp(general.values, 0.5))
-    return {
-        "midpoint": learner.calibrate(midpoint, site.samples),
-        "general": general,
-        "tuned": learner.calibrate(tuned, site.samples),
-        "standalone": standalone,
-    }
+    """The first is kept unless another is clearly better. With few rows to judge by, the blend is the safest."""
+    learner, name, tuned = site.learner, "general", general
+    if not learner.privacy:  # the budget leaves no room for more training
+        last = (site.rounds - 1) / site.rounds
+        trained = learner.train(general, site.samples, progress=last, seed=site.seed_for("tuning"))
+        name, tuned = "tuned", learner.calibrate(trained, site.samples)
+    blend = replace(tuned, values=tuned.values.lerp(standalone.values, 0.5))
+    return {"blend": learner.calibrate(blend, site.samples), name: tuned, "standalone": standalone}
 
 
 def choose(site: Site, models: dict[str, Weights], rows: Samples) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.fitting import Fitter
 from fairmesh.mechanisms.interface import Finish
-from fairmesh.mechanisms.match.models import TierModels
+from fairmesh.mechanisms.match.models import TierModels, best_held, values_of
 from fairmesh.mechanisms.match.parameters import MatchParameters
 from fairmesh.mechanisms.turn import Turn
 from fairmesh.protocol.ledger.twin.match import effective_rows
@@ -16,10 +16,11 @@ class MatchFinisher(Fitter[TierModels]):
         self._solo = parameters.solo
 
     def general(self, turn: Turn[TierModels]) -> Weights:
-        best = turn.memory.nearest(0)
-        if best is None:
+        if not (best := best_held(turn)):
             return turn.standalone
-        return turn.site.learner.calibrate(replace(turn.model, values=best.values), turn.site.samples)
+        return turn.site.learner.calibrate(
+            replace(turn.model, values=values_of(turn, best)), turn.site.samples
+        )
 
     def finish(self, turn: Turn[TierModels], general: Weights) -> Finish:
         return super().finish(turn, self._add_own_rows(turn, general))
@@ -29,10 +30,10 @@ class MatchFinisher(Fitter[TierModels]):
 
         Training on them forgets the others' rows, so the change counts by the member's share of all the rows.
         """
-        site, ledger, best = turn.site, turn.ledger, turn.memory.nearest(0)
-        if best is None or site.learner.privacy:  # the budget leaves no room for more training
+        site, ledger, best = turn.site, turn.ledger, best_held(turn)
+        if not best or site.learner.privacy:  # the budget leaves no room for more training
             return general
-        bought = ledger.history[best.round - 1]
+        bought = ledger.history[best - 1]
         if bought.trades[turn.me].tier == bought.tier:
             return general
         rounds, trained = round(self._solo * site.rounds), general

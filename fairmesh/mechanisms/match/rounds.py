@@ -14,7 +14,7 @@ from fairmesh.learning.learner import Weights
 from fairmesh.learning.lots import draw_lots
 from fairmesh.learning.samples import Samples
 from fairmesh.mechanisms.interface import Aggregator, Trainer
-from fairmesh.mechanisms.match.models import TierModel, TierModels, base_of, start_for
+from fairmesh.mechanisms.match.models import TierModels, base_of, best_for, keep, start_for, values_of
 from fairmesh.mechanisms.match.parameters import MatchParameters
 from fairmesh.mechanisms.turn import Offer, Site, Sum, Turn
 from fairmesh.mechanisms.weights import capped_weights
@@ -40,7 +40,7 @@ class MatchTrainer(Trainer[TierModels]):
             e.samples * shares[m] for m, e in entries.items()
         )
         epochs = int(site.learner.training.epochs * min(len(planned.stages), self._effort * room))
-        start = start_for(turn, tier)
+        start = start_for(turn, tier, trades)
         trained = site.learner.train(
             replace(turn.model, values=start),
             self._part(site, shares[turn.me]),
@@ -66,10 +66,10 @@ class MatchAggregator(Aggregator[TierModels]):
         self._momentum = parameters.momentum
 
     def offer(self, turn: Turn[TierModels], trained: Weights) -> Offer:
-        models, initial = turn.memory.by_tier.values(), turn.site.learner.initial
-        bounded = (trained.values - turn.model.values, *(m.values for m in (turn.model, initial, *models)))
-        peaks = torch.stack([turn.site.layout.peaks(values) for values in bounded]).amax(0)
-        return Offer(2 * peaks, {"held": sorted(model.round for model in models)})
+        held, site = turn.memory.by_round, turn.site
+        step = trained.values - turn.model.values
+        bounded = (step, turn.model.values, site.learner.initial.values, *held.values())
+        return Offer(2 * torch.stack([*map(site.layout.peaks, bounded)]).amax(0), {"held": sorted(held)})
 
     def plan(self, ledger: Ledger, round_: Round) -> tuple[Sum, ...]:
         weights = capped_weights({member: trade.rows for member, trade in round_.trades.items()})
@@ -82,18 +82,20 @@ class MatchAggregator(Aggregator[TierModels]):
         step, holders = trained.values - turn.model.values, base_of(turn.ledger, round_)[1]
         if turn.me not in holders:
             return step
-        return step.add_(start_for(turn, round_.tier), alpha=1 / sum(sum_.sellers[m][0] for m in holders))
+        start = start_for(turn, round_.tier, round_.trades)
+        return step.add_(start, alpha=1 / sum(sum_.sellers[member][0] for member in holders))
 
     def apply(
         self, turn: Turn[TierModels], round_: Round, trained: Weights, opened: dict[int, Tensor]
     ) -> Weights:
         if not opened:
             return turn.model
-        before = turn.memory.nearest(round_.tier) or TierModel(0, turn.site.learner.initial.values)
-        turn.memory.by_tier[round_.tier] = TierModel(round_.number, opened[0])
-        if before.round != base_of(turn.ledger, round_)[0]:  # the change is more than one round's step
+        number = best_for(turn.ledger, turn.memory.by_round, round_.tier, round_.trades)
+        before = values_of(turn, number)
+        keep(turn, round_, opened[0])
+        if number != base_of(turn.ledger, round_)[0]:  # the change is more than one round's step
             return Weights(opened[0], trained.buffers)
-        return Weights(opened[0].lerp(before.values, -self._momentum), trained.buffers)
+        return Weights(opened[0].lerp(before, -self._momentum), trained.buffers)
 
 
 def _expected_roster(ledger: Ledger, me: int) -> set[int]:
