@@ -87,9 +87,8 @@ def choice(data: str) -> str:
     rows = []
     for name in NAMES:
         checkpoints = [core.state.checkpoint for core in run(uneven, name, {}).cores]
-        alone, final = (
-            [accuracy(uneven, getattr(m, kind)) for m in checkpoints] for kind in ("standalone", "best")
-        )
+        alone = [accuracy(uneven, each.standalone) for each in checkpoints]
+        final = [accuracy(uneven, each.general or each.standalone) for each in checkpoints]
         card, own = scorecard(alone, final), own_accuracies(skewed, name)
         honest = run(even, name, {}, poisoning({0, 1})).cores[2:]
         rows.append(

@@ -51,7 +51,7 @@ class SharedSum(Aggregator[Held]):
         return Offer(2 * bound, {"held": turn.memory.held.tolist()})
 
     def plan(self, ledger: Ledger, round_: Round) -> tuple[Sum, ...]:
-        return (shared_sum(round_, self.sizes(ledger, round_)),)
+        return (shared_sum(round_, {member: ledger.members[member].samples for member in round_.trades}),)
 
     def contribute(self, turn: Turn[Held], round_: Round, trained: Weights, index: int, sum_: Sum) -> Tensor:
         carried = self.spread(turn, _carried_share(round_, sum_, turn.me))
@@ -66,7 +66,7 @@ class SharedSum(Aggregator[Held]):
         """`apply`, for a member that has the keys to so many bands."""
         memory, before, prefix = turn.memory, shared_values(turn), torch.arange(BANDS) < bands
         # On a band that the member was behind on, the change is more than one round's step.
-        push = (memory.held >= _newest(round_)) * -self.momentum(round_)
+        push = (memory.held >= _newest(round_)) * -self._momentum
         values = summed.lerp(before, self.spread(turn, push)) if push.any() else summed
         if bands < BANDS:
             bought = self.spread(turn, prefix)
@@ -77,13 +77,6 @@ class SharedSum(Aggregator[Held]):
 
     def without_momentum(self, turn: Turn[Held]) -> Tensor:
         return self._on_last_purchase(turn, shared_values(turn), turn.model.values)
-
-    def sizes(self, ledger: Ledger, round_: Round) -> dict[int, float]:
-        """What each member counts for in the sum, before the cap."""
-        return {member: ledger.members[member].samples for member in round_.trades}
-
-    def momentum(self, round_: Round) -> float:
-        return self._momentum
 
     def spread(self, turn: Turn[Held], per_band: Tensor) -> Tensor:
         """Give each of the model's coordinates its band's entry."""

@@ -55,9 +55,11 @@ def round_of(*trades):
 @pytest.mark.parametrize("name", ["bands", "fedavg"])
 @pytest.mark.parametrize(("step", "rows"), [(20.0, 100), (0.001, 400_000), (0.5, 400_000)])
 def test_what_every_member_sends_comes_back(name, step, rows):
-    network = network_of(name, steps=[step] * 4, rounds=1, parameters={"keep": 0})
+    network = network_of(name, steps=[step] * 4, rounds=1)
     for core in network.cores:
-        core.state.mechanism.aggregator.sizes = lambda ledger, round_: dict.fromkeys(round_.trades, rows)
+        core.state.mechanism.aggregator.plan = lambda _, round_: (
+            shared_sum(round_, dict.fromkeys(range(4), rows)),
+        )
     network.run()
     for member in range(4):
         assert (learnt(network, member) - step).abs().max() < 2e-7 * max(1, step)
@@ -76,11 +78,11 @@ def test_each_band_is_weighted_among_those_who_share_it_and_unsold_bands_stay_ho
     assert sum_.buyers == {0: 40, 1: 40, 2: 30, 3: 16}
 
 
-def test_an_update_counts_by_rows_and_by_the_bands_it_was_trained_on():
+def test_an_update_counts_by_rows_whatever_its_seller_buys():
     ledger = SimpleNamespace(members=[SimpleNamespace(samples=rows) for rows in (100, 100, 200, 80)])
     round_ = round_of(Trade(64, 64), Trade(64, 16), Trade(64, 4), Trade(64, 0))
     (sum_,) = mechanism("bands").aggregator.plan(ledger, round_)
-    assert [weights[0] * 21 for weights in sum_.sellers.values()] == pytest.approx([10, 5, 5, 1])
+    assert [weights[0] * 48 for weights in sum_.sellers.values()] == pytest.approx([10, 10, 20, 8])
 
 
 def test_a_member_that_shares_half_adds_to_half_and_gets_half():
@@ -94,12 +96,12 @@ def test_a_member_that_shares_half_adds_to_half_and_gets_half():
     assert torch.allclose(moved, torch.where(half, mean, 0.3 * 5))
 
 
-@pytest.mark.parametrize(("name", "total"), [("fedavg", 1 + 1.5 + 1.75), ("bands", 1 + 1 + 1.25 + 0.3)])
+@pytest.mark.parametrize(("name", "total"), [("fedavg", 1 + 1.5 + 1.75), ("bands", 1 + 1.6 + 1.96)])
 def test_momentum_adds_up_and_the_general_model_has_none(name, total):
     network = network_of(name, steps=[1.0] * 4, rounds=3)
     network.run()
     checkpoint = network.cores[0].state.checkpoint
-    assert torch.allclose(learnt(network, 0), torch.tensor(total), atol=0.3 * (name == "bands"))
+    assert torch.allclose(learnt(network, 0), torch.tensor(total))
     assert torch.equal(checkpoint.general.values, checkpoint.mechanism["shared"])
 
 
@@ -210,5 +212,7 @@ def test_the_task_states_the_prices_and_the_ledger_charges_them():
     network = network_for("bands", {"prices": {"price": 7, "least": 20, "reach": 1}}, rounds=1)
     rated(network, UNEQUAL).run()
     assert [entry.spent for entry in network.chain.ledger.members] == [7 * 64, 7 * 64, 7 * 20, 7 * 20]
-    stated = small_experiment(task={"mechanism": {"name": "bands"}}).outline.mechanism.parameters
+    written = {"name": "bands", "parameters": {"keep": 0.3}}
+    stated = small_experiment(task={"mechanism": written}).outline.mechanism.parameters
+    assert list(stated) == ["momentum", "prices"]
     assert stated["prices"]["equals"] == 300

@@ -28,7 +28,7 @@ def build(parameters: BandParameters) -> Mechanism[Holdings]:
         pricing=Pricing(Market.BANDS, BandPrices(**parameters.prices.model_dump()), THRESHOLD),
         scorer=_UnlabelledScorer(),
         trainer=BandTrainer(),
-        aggregator=BandAggregator(parameters),
+        aggregator=BandAggregator(parameters.momentum),
         finisher=BandFinisher(),
         check=_check,
     )

@@ -32,11 +32,6 @@ def evenness(site: Site) -> float:
     return min(1.0, math.exp(entropy + (len(classes) - 1) / (2 * rows)) / len(classes))
 
 
-def likeness(site: Site) -> float:
-    """How far a member's own training stands in for everyone's. A little skew already biases it."""
-    return evenness(site) ** 12
-
-
 def complete(turn: Turn[Holdings], shared: Tensor, narrow: float, emphasis: Tensor | None = None) -> Tensor:
     """From `shared`, on the bands that the member holds. `emphasis` has an entry for each band."""
     owned = turn.memory.held > 0

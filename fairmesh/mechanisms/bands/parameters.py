@@ -26,6 +26,6 @@ class Prices(Settings):
 class BandParameters(Settings):
     # Nesterov's, on the shared model. It makes up for updates that were trained on part of that model.
     momentum: float = Field(default=0.6, ge=0, lt=1)
-    # The share of its last update that a member adds to what it bought.
-    keep: float = Field(default=0.3, ge=0, le=1)
+    # A task file may state it, to no effect: the finish decides how far a model leans to its member's rows.
+    keep: float | None = Field(default=None, ge=0, le=1, exclude=True)
     prices: Prices = Prices()
