@@ -6,7 +6,8 @@ import {Sets} from "./libraries/Sets.sol";
 import {Membership} from "./Membership.sol";
 import {MIN_ROSTER, Member, Phase, Status, Topic} from "./Types.sol";
 
-/// The benchmark's phases: probes, commitments, opinions, and the median that becomes reputation.
+/// @title Benchmark
+/// @notice The benchmark's phases: probes, commitments, opinions, and the median that becomes reputation.
 abstract contract Benchmark is Membership {
     using Bytes for bytes;
     using Sets for uint256;
@@ -37,7 +38,7 @@ abstract contract Benchmark is Membership {
         _begin(Phase.Committing, _answered());
     }
 
-    /// Go on with those who answered, or start the benchmark again if they are too few.
+    /// @dev Go on with those who answered, or start the benchmark again if they are too few.
     function _narrow(Phase next) internal {
         if (_isQuorum(_answers)) _begin(next, _answers);
         else _retry(Phase.Probing);
@@ -49,7 +50,7 @@ abstract contract Benchmark is Membership {
         _begin(_trusted().size() < MIN_ROSTER ? Phase.Gathering : Phase.Readying, 0);
     }
 
-    /// The upper median of the others' beliefs: at least half of them reach it, and fewer than half pass it.
+    /// @dev The upper median of the others' beliefs: at least half of them reach it, and fewer than half pass it.
     function _isMedian(uint256 value, uint256 subject, uint256[] memory ids) private view returns (bool) {
         (uint256 reaching, uint256 passing) = (0, 0);
         unchecked {

@@ -1,55 +1,275 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.39;
 
-import {Exclusion, Outcome, Phase, Status, Terms, Topic} from "./Types.sol";
+import {Exclusion, Market, Outcome, Phase, Status, Terms, Topic} from "./Types.sol";
 
-/// The ledger's events and errors. A `member` is an id, and a set of members is a bitmap of ids.
+/// @title One task's ledger
+/// @notice A `member` is an id, and a set of members is a bitmap of ids. Every call ends with its sender's
+/// signature over the other arguments. A call that quotes a `step` is valid in one phase of one history only.
+/// A row of opinions has two bytes of belief and two of disbelief for each id, in basis points.
 interface ILedger {
+    /// @notice The first log of a deployment.
     event Convened(Terms terms, address[] founders, uint64 time);
-    /// Comes first in every accepted call, and is all that a node needs to replay it.
+    /// @notice Comes first in every accepted call, and is all that a node needs to replay it.
     event CallSigned(address indexed sender, bytes4 selector, uint64 time, bytes arguments, bytes signature);
 
+    /// @notice An account got an id.
     event MemberInvited(uint256 indexed member, address account);
+    /// @notice An invited member became a candidate.
     event MemberRegistered(uint256 indexed member, uint32 samples, uint16 sharing);
+    /// @notice A member changed its details.
     event MemberUpdated(uint256 indexed member, uint16 sharing, bool present);
+    /// @notice A member joined the trusted set, with this opening balance.
     event MemberAdmitted(uint256 indexed member, uint256 minted);
+    /// @notice A member was expelled or dismissed, or left.
     event MemberRemoved(uint256 indexed member, Status status, uint256 burned);
+    /// @notice A member missed a deadline, and isn't awaited until it is back.
     event MemberMissed(uint256 indexed member);
+    /// @notice A member voted to invite or reinstate an account.
     event Vouched(uint256 indexed member, address account);
 
+    /// @notice A member replaced its row of opinions.
     event OpinionsPosted(uint256 indexed member, Topic topic);
+    /// @notice A tally gave a member this reputation.
     event ReputationSet(uint256 indexed member, uint256 reputation);
 
+    /// @notice Answers must now quote this step.
     event PhaseBegan(Phase phase, uint32 round, uint32 attempt, bytes32 step);
+    /// @notice Zero means that the quorum was lost, and the phase waits without limit again.
     event DeadlineSet(uint256 deadline);
 
+    /// @notice A member answered, and is not on the roster.
     event MemberSatOut(uint256 indexed member, Exclusion reason);
+    /// @notice `bands` has a byte for each roster member: how many it buys.
     event RosterSealed(uint32 indexed round, uint256 roster, bytes bands);
+    /// @notice In the match market: the tier whose model the round trains, and a byte for each roster member's.
     event TiersSet(uint32 indexed round, uint8 tier, bytes tiers);
+    /// @notice A roster member's trade was paid, leaving it these credits.
     event CreditsSettled(uint256 indexed member, uint256 earned, uint256 spent, uint256 credits);
+    /// @notice A member withheld its keys.
     event MemberFined(uint256 indexed member, uint256 fine);
+    /// @notice A round settled, or is void.
     event RoundEnded(uint32 indexed round, Outcome outcome);
 
+    /// @notice The founders, the terms or the market's prices are outside their limits.
     error BadTerms();
+    /// @notice The sender didn't sign this call.
     error BadSignature(address signer);
+    /// @notice The account has no id.
     error NotMember(address account);
+    /// @notice The sender's status forbids the call.
     error WrongStatus(Status status);
+    /// @notice A name is 1 to 32 letters, digits, dots, hyphens and underscores, and begins with a letter or digit.
     error BadName(bytes name);
+    /// @notice Another member has the name.
     error NameTaken(bytes32 name);
+    /// @notice A claim, sharing level, key or URL is outside its limits.
     error BadDetails(uint256 value);
+    /// @notice An update is not the next one, or a report is for a reported or future round.
     error WrongRevision(uint256 revision);
+    /// @notice The account has an id or the ledger is full; for a reinstatement, it isn't expelled.
     error CannotVouch(address account);
+    /// @notice A member can't leave while it is on a panel.
     error MemberBusy(uint256 member);
+    /// @notice No majority distrusts the member's conduct.
     error NotDistrusted(uint256 member);
 
+    /// @notice The ledger is in another phase: this one.
     error WrongPhase(Phase phase);
+    /// @notice The call quotes another step than the present one.
     error StaleStep(bytes32 step);
+    /// @notice The member may not answer in this phase.
     error NotEligible(uint256 member);
+    /// @notice The member has answered or voted already.
     error AlreadyAnswered(uint256 member);
 
+    /// @notice A row is too long, or an opinion adds up to more than the whole.
     error BadOpinions(uint256 value);
+    /// @notice A proposed reputation is not the median.
     error WrongMedian(uint256 value);
+    /// @notice A part of an offer is outside its limits.
     error BadOffer(uint256 value);
+    /// @notice The key was offered before.
     error KeyReused(bytes32 key);
+    /// @notice A list of digests or keys is not 1 to 1,024 words.
     error BadLength(uint256 length);
+
+    /// @notice An invited member becomes a candidate.
+    /// @param certificate SHA-256 of its TLS certificate; zero on loopback.
+    /// @param claim What it says that its rows are worth, from 1 to `samples`.
+    /// @param sharing In basis points.
+    function register(
+        bytes calldata name,
+        bytes calldata rsaKey,
+        bytes calldata url,
+        bytes32 certificate,
+        uint32 samples,
+        uint32 claim,
+        uint16 sharing,
+        bytes calldata signature
+    ) external;
+
+    /// @notice Changes the sender's details, or says that it is away or back.
+    /// @param revision One more than its last.
+    function update(
+        uint32 revision,
+        bytes calldata url,
+        bytes32 certificate,
+        uint16 sharing,
+        bool present,
+        bytes calldata signature
+    ) external;
+
+    /// @notice Votes to invite a new account, or to reinstate an expelled one. A majority of the trusted set does so.
+    function vouch(address account, bool reinstate, bytes calldata signature) external;
+
+    /// @notice Leaves for good, and burns the sender's balance.
+    function leave(bytes calldata signature) external;
+
+    /// @notice Replaces the sender's opinions of the others' conduct, at most once for each round.
+    function reportConduct(uint32 round, bytes calldata opinions, bytes calldata signature) external;
+
+    /// @notice In Readying, removes a member in whose conduct a majority holds more than half disbelief.
+    function dismiss(bytes32 step, uint16 member, bytes calldata signature) external;
+
+    /// @notice Answers in Probing, with the hash of the sender's probes if it has any.
+    function publishProbes(bytes32 step, bytes32 digest, bytes calldata signature) external;
+
+    /// @notice Answers in Committing, with a salted hash of the sender's fingerprint or labels.
+    function commit(bytes32 step, bytes32 digest, bytes calldata signature) external;
+
+    /// @notice Answers in Opining, and replaces the sender's opinions of the others' quality.
+    function opine(bytes32 step, bytes calldata opinions, bytes calldata signature) external;
+
+    /// @notice Ends the benchmark: sets the panel's reputations, and admits or expels by them.
+    /// @param medians Two bytes for each panel member: the upper median of the others' beliefs in it.
+    function tally(bytes32 step, bytes calldata medians, bytes calldata signature) external;
+
+    /// @notice Answers in Readying: offers an update, or abstains.
+    /// @param key For this attempt's masks, and never offered before.
+    /// @param levels A byte for each tensor's magnitude; empty to abstain.
+    /// @param shunned The set that the sender wants left out.
+    /// @param note Public, and meaningful to nodes only.
+    /// @param wages Proposed for each id in the open market, as are `charges`.
+    function ready(
+        bytes32 step,
+        bytes32 key,
+        bytes calldata levels,
+        uint256 shunned,
+        bytes calldata note,
+        uint32[] calldata wages,
+        uint32[] calldata charges,
+        bytes calldata signature
+    ) external;
+
+    /// @notice Answers in Summing, with the hash of the sender's slice of each sum.
+    function summed(bytes32 step, bytes calldata digests, bytes calldata signature) external;
+
+    /// @notice Answers in Acking: the sender has stored what it buys.
+    function ack(bytes32 step, bytes calldata signature) external;
+
+    /// @notice Answers in Releasing, with the buyers' encrypted keys. The last release settles the round.
+    function release(bytes32 step, bytes calldata keys, bytes calldata signature) external;
+
+    /// @notice Ends a phase whose deadline has passed. Members race to send it, so early or stale it does nothing.
+    function advance(bytes32 step, bytes calldata signature) external;
+
+    /// @notice The terms, but for the prices, which the ledger's pricer holds.
+    function terms()
+        external
+        view
+        returns (
+            bytes32 taskHash,
+            uint32 rounds,
+            uint32 tensors,
+            uint64 parameters,
+            Market market,
+            uint16 threshold,
+            uint32 benchmarkEvery,
+            uint32 patience,
+            uint32 muster,
+            uint32 budget
+        );
+
+    /// @notice Binds signatures to this task, in this contract, on this chain.
+    function domain() external view returns (bytes32);
+
+    /// @notice The block in which the logs begin.
+    function deployedAt() external view returns (uint256);
+
+    /// @notice How many ids there are, counting members that were removed.
+    function memberCount() external view returns (uint256);
+
+    /// @notice Reverts for an account that has no id.
+    function idOf(address account) external view returns (uint256);
+
+    /// @notice A member's record. Its keys and URL are in the logs only.
+    function members(
+        uint256 member
+    )
+        external
+        view
+        returns (
+            address account,
+            Status status,
+            bool reinstated,
+            uint16 sharing,
+            uint16 reputation,
+            uint32 claim,
+            bool served,
+            uint128 credits,
+            uint32 attended,
+            uint32 revision,
+            uint32 reported,
+            bytes32 name
+        );
+
+    /// @notice Whether any call from this account could be accepted: it was invited, and has not been removed.
+    function isKnown(address account) external view returns (bool);
+
+    /// @notice The set with this status.
+    function having(Status status) external view returns (uint256);
+
+    /// @notice The set that no open phase waits for.
+    function away() external view returns (uint256);
+
+    /// @notice The set that may answer, in a phase closed to others.
+    function panel() external view returns (uint256);
+
+    /// @notice The set that the present phase waits for.
+    function awaited() external view returns (uint256);
+
+    /// @notice What one member last posted about another.
+    function opinion(
+        uint8 holder,
+        Topic topic,
+        uint8 subject
+    ) external view returns (uint256 belief, uint256 disbelief, uint256 uncertainty);
+
+    /// @notice The present phase.
+    function phase() external view returns (Phase);
+
+    /// @notice What answers in the present phase must quote.
+    function currentStep() external view returns (bytes32);
+
+    /// @notice From 1, counting void rounds.
+    function currentRound() external view returns (uint32);
+
+    /// @notice Of the present round or benchmark, from 1.
+    function attempt() external view returns (uint32);
+
+    /// @notice How many rounds have settled.
+    function settled() external view returns (uint32);
+
+    /// @notice Of the present phase; zero until it is set.
+    function deadline() external view returns (uint64);
+
+    /// @notice A running hash of every accepted call.
+    function transcript() external view returns (bytes32);
+
+    /// @notice Dust and fines, or what is left of the escrow.
+    function pool() external view returns (uint256);
+
+    /// @notice All balances plus the pool.
+    function supply() external view returns (uint256);
 }

@@ -2,20 +2,22 @@
 pragma solidity 0.8.39;
 
 import {Benchmark} from "./Benchmark.sol";
+import {ILedger} from "./ILedger.sol";
 import {Math} from "./libraries/Math.sol";
 import {Pricer} from "./Pricer.sol";
 import {Rounds} from "./Rounds.sol";
 import {Market, MAX_MEMBERS, MIN_ROSTER, Phase, SCALE, Terms, Topic} from "./Types.sol";
 
-/// One task's ledger. It has no owner, and no immutables, so every deployment has the same runtime code.
-///
-/// Nodes replay each accepted call through fairmesh/protocol/ledger/twin and stop at the first difference, so this
-/// contract must accept nothing that the twin refuses. A call that quotes a `step` is valid in one phase
-/// of one history only.
+/// @title The contract that is deployed
+/// @notice It has no owner, and no immutables, so every deployment has the same runtime code.
+/// @dev Nodes replay each accepted call through fairmesh/protocol/ledger/twin and stop at the first difference, so
+/// this contract must accept nothing that the twin refuses.
 contract Ledger is Benchmark, Rounds {
     // An immutable would change the runtime code.
-    // slither-disable-next-line immutable-states
+    // slither-disable-start immutable-states
+    /// @inheritdoc ILedger
     uint256 public deployedAt;
+    // slither-disable-end immutable-states
 
     constructor(Terms memory agreed, address[] memory founders) {
         require(founders.length >= MIN_ROSTER && founders.length <= MAX_MEMBERS, BadTerms());
@@ -35,6 +37,7 @@ contract Ledger is Benchmark, Rounds {
         _begin(Phase.Gathering, 0);
     }
 
+    /// @inheritdoc ILedger
     function register(
         bytes calldata name,
         bytes calldata rsaKey,
@@ -50,6 +53,7 @@ contract Ledger is Benchmark, Rounds {
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
     function update(
         uint32 revision,
         bytes calldata url,
@@ -63,26 +67,31 @@ contract Ledger is Benchmark, Rounds {
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
     function vouch(address account, bool reinstate, bytes calldata signature) external {
         _vouch(_accept(abi.encode(account, reinstate), signature), account, reinstate);
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
     function leave(bytes calldata signature) external {
         _leave(_accept("", signature));
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
     function reportConduct(uint32 round, bytes calldata opinions, bytes calldata signature) external {
         _reportConduct(_accept(abi.encode(round, opinions), signature), round, opinions);
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
     function dismiss(bytes32 step, uint16 member, bytes calldata signature) external {
         _dismiss(_accept(abi.encode(step, member), signature), step, member);
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
     function publishProbes(bytes32 step, bytes32 digest, bytes calldata signature) external {
         uint256 member = _accept(abi.encode(step, digest), signature);
         _answer(member, step, Phase.Probing);
@@ -90,11 +99,13 @@ contract Ledger is Benchmark, Rounds {
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
     function commit(bytes32 step, bytes32 digest, bytes calldata signature) external {
         _answer(_accept(abi.encode(step, digest), signature), step, Phase.Committing);
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
     function opine(bytes32 step, bytes calldata opinions, bytes calldata signature) external {
         uint256 member = _accept(abi.encode(step, opinions), signature);
         _answer(member, step, Phase.Opining);
@@ -102,12 +113,14 @@ contract Ledger is Benchmark, Rounds {
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
     function tally(bytes32 step, bytes calldata medians, bytes calldata signature) external {
         _answer(_accept(abi.encode(step, medians), signature), step, Phase.Tallying);
         _tally(medians);
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
     function ready(
         bytes32 step,
         bytes32 key,
@@ -125,35 +138,39 @@ contract Ledger is Benchmark, Rounds {
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
     function summed(bytes32 step, bytes calldata digests, bytes calldata signature) external {
         _answer(_accept(abi.encode(step, digests), signature), step, Phase.Summing);
         _requireWords(digests.length);
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
     function ack(bytes32 step, bytes calldata signature) external {
         _answer(_accept(abi.encode(step), signature), step, Phase.Acking);
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
     function release(bytes32 step, bytes calldata keys, bytes calldata signature) external {
         _answer(_accept(abi.encode(step, keys), signature), step, Phase.Releasing);
         _requireWords(keys.length);
         _proceed(false);
     }
 
-    /// Closes a phase whose deadline has passed. Members race to send it, so early or stale it does nothing.
     // A skewed clock can cost a straggler its turn, as censorship can.
-    // slither-disable-next-line timestamp
+    // slither-disable-start timestamp
+    /// @inheritdoc ILedger
     function advance(bytes32 step, bytes calldata signature) external {
         _requireAmong(idOf(msg.sender), _active());
         if (step != currentStep || deadline == 0 || block.timestamp <= deadline) return;
         _accept(abi.encode(step), signature);
         _proceed(true);
     }
+    // slither-disable-end timestamp
 
-    /// A new gathering may have its quorum already, so the next phase is checked as well. Recursion, unlike
-    /// a loop, keeps the optimizer from copying all this into every caller.
+    /// @dev A new gathering may have its quorum already, so the next phase is checked as well. Recursion, unlike a
+    /// loop, keeps the optimizer from copying all this into every caller.
     function _proceed(bool expired) private {
         if (!_isOver(expired)) return;
         Phase closing = phase;

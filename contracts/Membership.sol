@@ -6,7 +6,8 @@ import {Sets} from "./libraries/Sets.sol";
 import {Markets} from "./Markets.sol";
 import {MAX_MEMBERS, Member, Phase, SCALE, Status, Topic} from "./Types.sol";
 
-/// Joining, leaving, vouching and dismissal.
+/// @title Membership
+/// @notice Joining, leaving, vouching and dismissal.
 abstract contract Membership is Markets {
     using Ballots for Ballot;
     using Sets for uint256;
@@ -122,7 +123,7 @@ abstract contract Membership is Markets {
         members[member].sharing = sharing;
     }
 
-    /// Whether a majority of the trusted set holds more than half disbelief in the subject's conduct.
+    /// @dev Whether a majority of the trusted set holds more than half disbelief in the subject's conduct.
     function _isDistrusted(uint256 subject) private view returns (bool) {
         uint256[] memory others = (_trusted() & ~subject.only()).ids();
         uint256 against = 0;

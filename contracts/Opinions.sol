@@ -1,18 +1,21 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.39;
 
+import {ILedger} from "./ILedger.sol";
 import {Bytes} from "./libraries/Bytes.sol";
 import {Records} from "./Records.sol";
 import {SCALE, Topic} from "./Types.sol";
 
-/// A member's opinions on a topic are one packed row: two bytes of belief and two of disbelief for each
+/// @title Opinions
+/// @notice A member's opinions on a topic are one packed row: two bytes of belief and two of disbelief for each
 /// member in order of id, so eight opinions to a word.
 abstract contract Opinions is Records {
     using Bytes for bytes;
 
-    /// One flat mapping, since the benchmark's N^2 reads each pay for every level of nesting.
+    /// @dev One flat mapping, since the benchmark's N^2 reads each pay for every level of nesting.
     mapping(uint256 place => uint256 word) private _rows;
 
+    /// @inheritdoc ILedger
     function opinion(
         uint8 holder,
         Topic topic,

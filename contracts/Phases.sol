@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.39;
 
+import {ILedger} from "./ILedger.sol";
 import {Ballot, Ballots} from "./libraries/Ballots.sol";
 import {Math} from "./libraries/Math.sol";
 import {Sets} from "./libraries/Sets.sol";
 import {Signatures} from "./Signatures.sol";
 import {MIN_ROSTER, Phase, Status} from "./Types.sol";
 
-/// Who each phase waits for, and for how long. Gathering, probing and readying are open to every eligible
+/// @title Phases
+/// @notice Who each phase waits for, and for how long. Gathering, probing and readying are open to every eligible
 /// member and wait for a quorum without limit. The others are closed to all but a panel.
 abstract contract Phases is Signatures {
     using Ballots for Ballot;
@@ -16,13 +18,20 @@ abstract contract Phases is Signatures {
     uint256 private constant _GRACE = 3; // stragglers get this many times as long again as the quorum took
     uint256 private constant _MAX_DOUBLINGS = 6;
 
+    /// @inheritdoc ILedger
     Phase public phase;
+    /// @inheritdoc ILedger
     uint32 public currentRound = 1;
+    /// @inheritdoc ILedger
     uint32 public attempt = 1;
+    /// @inheritdoc ILedger
     uint32 public settled;
-    uint64 public deadline; // 0 until it is set
+    /// @inheritdoc ILedger
+    uint64 public deadline;
     uint64 internal _began;
+    /// @inheritdoc ILedger
     bytes32 public currentStep;
+    /// @inheritdoc ILedger
     uint256 public panel;
 
     uint256 internal _answers;
@@ -30,6 +39,7 @@ abstract contract Phases is Signatures {
     uint256 internal _barred; // withheld a release, so left out of this round
     mapping(bytes32 step => Ballot shunning) internal _ballots;
 
+    /// @inheritdoc ILedger
     function awaited() public view returns (uint256 set) {
         set = _eligible() & ~_answered();
         if (_isOpen()) set &= ~away;
@@ -43,7 +53,7 @@ abstract contract Phases is Signatures {
         _answers |= member.only();
     }
 
-    /// Checked after every call. Starts the stragglers' clock when an open phase gains its quorum.
+    /// @dev Checked after every call. Starts the stragglers' clock when an open phase gains its quorum.
     // It only asks whether a deadline is set.
     // slither-disable-next-line timestamp
     function _isOver(bool expired) internal returns (bool) {
@@ -81,7 +91,7 @@ abstract contract Phases is Signatures {
         }
     }
 
-    /// Between rounds: stop, benchmark or train.
+    /// @dev Between rounds: stop, benchmark or train.
     function _beginNext(bool benchmarkDue) internal {
         attempt = 1;
         bool newcomers = having[Status.Candidate] & ~away != 0;
@@ -95,7 +105,7 @@ abstract contract Phases is Signatures {
         _begin(start, 0);
     }
 
-    /// Nobody waits for these again until they say that they are back.
+    /// @dev Nobody waits for these again until they say that they are back.
     function _markMissing() internal returns (uint256 missing) {
         missing = awaited();
         away |= missing;
@@ -112,18 +122,18 @@ abstract contract Phases is Signatures {
         return phase == Phase.Gathering ? _active() : _answers & _eligible();
     }
 
-    /// Whether these members are enough to carry the present phase.
+    /// @dev Whether these members are enough to carry the present phase.
     function _isQuorum(uint256 set) internal view returns (bool) {
         uint256 electorate = _isOpen() ? _eligible() : _active();
         return set.size() >= Math.max(MIN_ROSTER, electorate.majority());
     }
 
-    /// Those whom a majority of the trusted set wants out of this attempt, and last round's withholders.
+    /// @dev Those whom a majority of the trusted set wants out of this attempt, and last round's withholders.
     function _shunned() internal view returns (uint256) {
         return _barred | _ballots[currentStep].carried(_trusted().size());
     }
 
-    /// A round that lacks its quorum gives way to a benchmark, if that could admit enough members.
+    /// @dev A round that lacks its quorum gives way to a benchmark, if that could admit enough members.
     function _newcomersWouldCarry() private view returns (bool) {
         uint256 present = _answered() | (having[Status.Candidate] & ~away);
         return phase == Phase.Readying && present.size() >= Math.max(MIN_ROSTER, _active().majority());

@@ -5,25 +5,34 @@ import {ILedger} from "./ILedger.sol";
 import {Sets} from "./libraries/Sets.sol";
 import {MAX_MEMBERS, Member, Status, Terms} from "./Types.sol";
 
-/// The terms, the members and their credits. Keys, URLs and digests are in the logs only.
+/// @title Records
+/// @notice The terms, the members and their credits. Keys, URLs and digests are in the logs only.
 abstract contract Records is ILedger {
+    /// @inheritdoc ILedger
     Terms public terms;
 
+    /// @inheritdoc ILedger
     uint256 public memberCount;
+    /// @inheritdoc ILedger
     Member[MAX_MEMBERS] public members;
+    /// @inheritdoc ILedger
     mapping(Status status => uint256 set) public having;
-    uint256 public away; // the set that no open phase waits for
+    /// @inheritdoc ILedger
+    uint256 public away;
 
-    uint256 public pool; // dust and fines, or the escrowed budget
-    uint256 public supply; // all balances plus the pool
+    /// @inheritdoc ILedger
+    uint256 public pool;
+    /// @inheritdoc ILedger
+    uint256 public supply;
 
     mapping(address account => uint256 idPlusOne) internal _places;
 
-    /// Whether any call from this account could be accepted: it was invited, and has not been removed.
+    /// @inheritdoc ILedger
     function isKnown(address account) external view returns (bool) {
         return _places[account] != 0 && members[idOf(account)].status < Status.Expelled;
     }
 
+    /// @inheritdoc ILedger
     function idOf(address account) public view returns (uint256) {
         require(_places[account] != 0, NotMember(account));
         return _places[account] - 1;

@@ -9,7 +9,8 @@ import {Sets} from "./libraries/Sets.sol";
 import {Markets} from "./Markets.sol";
 import {Exclusion, Member, Outcome, Phase, Trade} from "./Types.sol";
 
-/// A round's four phases, from the offers to the settlement.
+/// @title Rounds
+/// @notice A round's four phases, from the offers to the settlement.
 abstract contract Rounds is Markets {
     using Ballots for Ballot;
     using Bytes for bytes;
@@ -62,7 +63,7 @@ abstract contract Rounds is Markets {
         }
     }
 
-    /// Nothing is readable yet, so after a failure the same updates can be offered again.
+    /// @dev Nothing is readable yet, so after a failure the same updates can be offered again.
     function _proceedOrRetry(Phase next) internal {
         if (awaited() == 0) _begin(next, panel);
         else _retry(Phase.Readying);
@@ -113,7 +114,7 @@ abstract contract Rounds is Markets {
         ++settled;
     }
 
-    /// A withholder pays for what it bought, and earns nothing.
+    /// @dev A withholder pays for what it bought, and earns nothing.
     function _fine(uint256[] memory withholders) private {
         uint256 total = 0;
         for (uint256 i = 0; i < withholders.length; ++i) {
@@ -134,7 +135,7 @@ abstract contract Rounds is Markets {
         _beginNext(outcome == Outcome.Settled && every != 0 && settled % every == 0);
     }
 
-    /// One huge update would cost everyone else their precision.
+    /// @dev One huge update would cost everyone else their precision.
     function _outsized(uint256[] memory ids) private view returns (uint256 set) {
         uint256[] memory words = new uint256[](ids.length);
         uint256 positions = 0;

@@ -1,18 +1,23 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.39;
 
+import {ILedger} from "./ILedger.sol";
 import {Records} from "./Records.sol";
 
-/// Members sign their calls apart from the transaction, so that the logs alone prove who said what.
+/// @title Signatures
+/// @notice Members sign their calls apart from the transaction, so that the logs alone prove who said what.
 abstract contract Signatures is Records {
     uint256 private constant _HALF_ORDER = 0x7fffffffffffffffffffffffffffffff5d576e7357a4501ddfe92f46681b20a0;
 
     // An immutable would change the runtime code.
-    // slither-disable-next-line immutable-states
+    // slither-disable-start immutable-states
+    /// @inheritdoc ILedger
     bytes32 public domain;
-    bytes32 public transcript; // a running hash of every accepted call
+    // slither-disable-end immutable-states
+    /// @inheritdoc ILedger
+    bytes32 public transcript;
 
-    /// Checks and logs the sender's call. `arguments` must be encoded afresh, never cut from calldata.
+    /// @dev Checks and logs the sender's call. `arguments` must be encoded afresh, never cut from calldata.
     function _accept(bytes memory arguments, bytes calldata signature) internal returns (uint256 member) {
         member = idOf(msg.sender);
         bytes32 content = keccak256(abi.encodePacked(msg.sig, arguments));
@@ -22,7 +27,7 @@ abstract contract Signatures is Records {
         emit CallSigned(msg.sender, msg.sig, uint64(block.timestamp), arguments, signature);
     }
 
-    /// Zero unless the signature is r, a low s, and v of 27 or 28: the one form that nodes accept.
+    /// @dev Zero unless the signature is r, a low s, and v of 27 or 28: the one form that nodes accept.
     function _signer(bytes32 digest, bytes calldata signature) private pure returns (address) {
         if (signature.length != 65) return address(0);
         bytes32 s = bytes32(signature[32:64]);

@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.39;
 
-/// Votes against members. Word i of `digits` holds binary digit i of every member's count, so a vote
-/// against any number of members is one addition.
+/// @dev Votes against members. Word i of `digits` holds binary digit i of every member's count, so a vote against any
+/// number of members is one addition.
 struct Ballot {
     uint256[9] digits;
     mapping(uint256 voter => uint256 set) votes;
 }
 
+/// @title Ballots
+/// @notice Counts that rise and fall for all members at once.
 library Ballots {
     function cast(Ballot storage ballot, uint256 voter, uint256 set) internal {
         ballot.votes[voter] = set;
@@ -18,7 +20,7 @@ library Ballots {
         }
     }
 
-    /// At most once for each voter.
+    /// @notice At most once for each voter.
     function withdraw(Ballot storage ballot, uint256 voter) internal {
         uint256 set = ballot.votes[voter];
         for (uint256 i = 0; set != 0; ++i) {
@@ -28,7 +30,7 @@ library Ballots {
         }
     }
 
-    /// Those whom more than half of `voters` voted against. There must be at least one voter.
+    /// @notice Those whom more than half of `voters` voted against. There must be at least one voter.
     function carried(Ballot storage ballot, uint256 voters) internal view returns (uint256 set) {
         uint256 needed = voters / 2 + 1;
         set = type(uint256).max;

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.39;
 
-/// Members' declared magnitudes, a byte for each tensor. Whole words are compared at once, which keeps a
+/// @title Levels
+/// @notice Members' declared magnitudes, a byte for each tensor. Whole words are compared at once, which keeps a
 /// roster of 100 members with 300 tensors inside one block.
 library Levels {
     uint256 private constant _MAX_LEVEL = 65;
@@ -14,8 +15,8 @@ library Levels {
         return (word | raised) & (_BYTES * 0x80) == 0;
     }
 
-    /// The positions, as a set, of the words with a byte too far above the upper median of that byte's
-    /// non-zero values.
+    /// @notice The positions, as a set, of the words with a byte too far above the upper median of that byte's non-
+    /// zero values.
     function outsized(uint256[] memory words) internal pure returns (uint256 positions) {
         unchecked {
             // Even bytes, then odd ones: a count of up to 256 needs more than a byte.
@@ -42,7 +43,7 @@ library Levels {
         }
     }
 
-    /// 1 in each lane where a >= b. Lanes are below 2^15, so none borrows from its neighbour.
+    /// @dev 1 in each lane where a >= b. Lanes are below 2^15, so none borrows from its neighbour.
     function _atLeast(uint256 a, uint256 b) private pure returns (uint256) {
         unchecked {
             return (((a | (_LANES << 15)) - b) >> 15) & _LANES;

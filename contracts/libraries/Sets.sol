@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.39;
 
-/// Sets of members, as bitmaps of their ids.
+/// @title Sets
+/// @notice Sets of members, as bitmaps of their ids.
 library Sets {
     uint256 private constant _ALL = type(uint256).max;
     uint256 private constant _LANES = _ALL / 0xffff; // 1 in every 16 bits
@@ -14,7 +15,7 @@ library Sets {
         return (set >> id) & 1 != 0;
     }
 
-    /// Adds neighbouring bits, then pairs, nibbles and bytes; the product gathers the 16 subtotals.
+    /// @notice Adds neighbouring bits, then pairs, nibbles and bytes; the product gathers the 16 subtotals.
     function size(uint256 set) internal pure returns (uint256) {
         unchecked {
             set -= (set >> 1) & (_ALL / 3);

@@ -16,7 +16,7 @@ contract LedgerTest is Players {
         _playUntil(Phase.Readying);
         VM.assertEq(ledger.settled(), 1);
         VM.assertEq(ledger.currentRound(), 2);
-        (, , , , uint16 reputation, uint128 credits, uint32 attended, , , ) = ledger.members(4);
+        (, , , , uint16 reputation, , , uint128 credits, uint32 attended, , , ) = ledger.members(4);
         VM.assertEq(abi.encode(reputation, credits * _FOUNDERS, attended), abi.encode(10_000, ledger.supply(), 1));
     }
 

@@ -5,8 +5,8 @@ import {Ballot, Ballots} from "../libraries/Ballots.sol";
 import {BandPricing} from "../libraries/BandPricing.sol";
 import {Levels} from "../libraries/Levels.sol";
 import {Sets} from "../libraries/Sets.sol";
-import {BANDS} from "../Types.sol";
-import {VM, _upperMedian} from "./Players.sol";
+import {BANDS, Market} from "../Types.sol";
+import {VM, _pricesOf, _upperMedian} from "./Players.sol";
 
 /// Each piece of word-wide arithmetic against a slow and obvious version.
 contract LibrariesTest {
@@ -75,11 +75,19 @@ contract LibrariesTest {
         uint256 lowest = a % 5000;
         uint256 middle = lowest + (b % 2500);
         uint256 highest = middle + (c % 2500);
-        uint256 least = BandPricing.share(lowest, lowest, highest, size, a % 2 == 0);
-        VM.assertTrue(least >= BandPricing.LOWEST_SHARE);
-        VM.assertTrue(least <= BandPricing.share(middle, lowest, highest, size, a % 2 == 0));
-        VM.assertEq(BandPricing.share(highest, lowest, highest, size, a % 2 == 0), BANDS);
-        VM.assertEq(BandPricing.share(lowest / 8, 0, 9000, size, true), BandPricing.LOWEST_SHARE);
+        uint32[] memory prices = _pricesOf(Market.Bands);
+        uint256 least = BandPricing.share(prices, size, lowest, lowest, highest);
+        VM.assertTrue(least >= 1 && least <= BandPricing.share(prices, size, middle, lowest, highest));
+        VM.assertEq(BandPricing.share(prices, size, highest, lowest, highest), BANDS);
+        VM.assertEq(BandPricing.share(prices, size, lowest / 8, 0, 9000), 1);
+    }
+
+    function testFuzzSoundPricesAlwaysGiveAShare(uint32[11] calldata figures, uint64 size, uint16 own) external pure {
+        uint32[] memory prices = new uint32[](figures.length);
+        for (uint256 i = 0; i < prices.length; ++i) prices[i] = i == 3 || i == 4 ? figures[i] % 66 : figures[i];
+        if (!BandPricing.areSound(prices)) return;
+        uint256 bands = BandPricing.share(prices, size, own % 10_001, 0, 10_000);
+        VM.assertTrue(bands >= 1 && bands <= BANDS);
     }
 
     function _aboveMedian(uint256[] memory levels, uint256 nonZero) private pure returns (uint256 set) {

@@ -19,7 +19,14 @@ interface IVm {
 IVm constant VM = IVm(address(uint160(uint256(keccak256("hevm cheat code")))));
 
 uint32 constant ROUNDS = 1000;
-uint32 constant ALLOWANCE = 100;
+uint32 constant BUDGET = 100;
+
+function _pricesOf(Market market) pure returns (uint32[] memory prices) {
+    uint32[11] memory figures = [uint32(100), 4, 200, 1, 50, 33, 800, 9200, 100_000, 16, 80];
+    if (market == Market.Match) figures = [uint32(12_500), 5000, 2500, 1250, 625, 0, 10_000, 9000, 8000, 7000, 0];
+    prices = new uint32[](market == Market.Bands || market == Market.Match ? figures.length : 0);
+    for (uint256 i = 0; i < prices.length; ++i) prices[i] = figures[i];
+}
 
 /// Signs and sends members' calls. Member i has the private key i + 1.
 abstract contract Players {
@@ -32,8 +39,9 @@ abstract contract Players {
     function _convene(Market market) internal {
         address[] memory founders = new address[](_FOUNDERS);
         for (uint256 i = 0; i < _FOUNDERS; ++i) founders[i] = VM.addr(i + 1);
-        uint32 allowance = market == Market.Open ? ALLOWANCE : 0;
-        ledger = new Ledger(Terms("task", ROUNDS, 2, 1000, market, 3000, 2, 10, 60, allowance, true), founders);
+        uint32 budget = market == Market.Open ? BUDGET : 0;
+        Terms memory terms = Terms("task", ROUNDS, 2, 1000, market, 3000, 2, 10, 60, budget, _pricesOf(market));
+        ledger = new Ledger(terms, founders);
     }
 
     function _playUntil(Phase phase) internal {
@@ -50,17 +58,18 @@ abstract contract Players {
         if (phase == Phase.Committing) return _send(member, Ledger.commit.selector, abi.encode(step, step));
         if (phase == Phase.Opining) return _sendBytes(member, Ledger.opine.selector, _beliefs(seed));
         if (phase == Phase.Tallying) return _sendBytes(member, Ledger.tally.selector, _medians());
-        if (phase == Phase.Readying) return _ready(member, _proposal(seed));
+        if (phase == Phase.Readying) return _ready(member, _proposal(seed), _amounts(0, 30));
         if (phase == Phase.Summing) return _sendBytes(member, Ledger.summed.selector, abi.encode(seed));
         if (phase == Phase.Acking) return _send(member, Ledger.ack.selector, abi.encode(step));
         return _sendBytes(member, Ledger.release.selector, abi.encode(seed));
     }
 
-    function _ready(uint256 member, bytes memory note) internal returns (bytes memory) {
+    function _ready(uint256 member, uint32[] memory wages, uint32[] memory charges) internal returns (bytes memory) {
         bytes32 step = ledger.currentStep();
         bytes32 key = keccak256(abi.encode(step, member));
-        bytes memory signature = _sign(member, Ledger.ready.selector, abi.encode(step, key, hex"1e1f", 0, note));
-        return _call(member, Ledger.ready.selector, abi.encode(step, key, hex"1e1f", 0, note, signature));
+        bytes4 selector = Ledger.ready.selector;
+        bytes memory signature = _sign(member, selector, abi.encode(step, key, hex"1e1f", 0, "", wages, charges));
+        return _call(member, selector, abi.encode(step, key, hex"1e1f", 0, "", wages, charges, signature));
     }
 
     /// For a call whose arguments all have a fixed size.
@@ -101,17 +110,23 @@ abstract contract Players {
         }
     }
 
+    function _amounts(uint32 first, uint32 second) internal pure returns (uint32[] memory amounts) {
+        amounts = new uint32[](2);
+        (amounts[0], amounts[1]) = (first, second);
+    }
+
     function _register(uint256 member, uint16 sharing) private returns (bytes memory) {
         bytes memory name = abi.encodePacked(uint8(97 + member));
         bytes4 selector = Ledger.register.selector;
-        bytes memory signature = _sign(member, selector, abi.encode(name, "key", "url", 0, 1, sharing));
-        return _call(member, selector, abi.encode(name, "key", "url", 0, 1, sharing, signature));
+        uint256 claim = 1600 >> (member % 5);
+        bytes memory signature = _sign(member, selector, abi.encode(name, "key", "url", 0, 1600, claim, sharing));
+        return _call(member, selector, abi.encode(name, "key", "url", 0, 1600, claim, sharing, signature));
     }
 
-    /// Most members of a step ask the same for the first two: from nothing to nearly twice a round's allowance.
-    function _proposal(uint256 seed) private view returns (bytes memory) {
-        bytes1 tens = bytes1(uint8(48 + ((seed % 5 == 1 ? seed : uint256(ledger.currentStep())) % 10)));
-        return abi.encodePacked("{\"pay\":\"0000000", tens, "00000000", tens, "0\"}");
+    /// Most members of a step ask the same for the first two: from nothing to nearly twice a round's budget.
+    function _proposal(uint256 seed) private view returns (uint32[] memory) {
+        uint32 wage = uint32(10 * ((seed % 5 == 1 ? seed : uint256(ledger.currentStep())) % 10));
+        return _amounts(wage, wage);
     }
 
     /// Few distinct values, so that ties are common. A seed of 0 gives full belief in everyone.
