@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -9,13 +10,14 @@ from fairmesh.chain import artifact
 from fairmesh.chain.client import deploy
 from fairmesh.chain.replay import sign
 from fairmesh.chain.rpc import Reverted
-from fairmesh.protocol.ledger import twin
+from fairmesh.protocol.ledger import calls, twin
 from fairmesh.protocol.ledger.opinions import SCALE, Topic, opinion_of
 from fairmesh.protocol.ledger.prices import MatchPrices
 from fairmesh.protocol.ledger.state import Exclusion, Market, Outcome, Phase, Status, to_bitmap
+from fairmesh.protocol.ledger.transitions import TRANSITIONS
 from fairmesh.protocol.ledger.twin import match, phases
 from tests.chain.bare_evm import bare_evm
-from tests.chain.play import account, convened
+from tests.chain.play import account, convened, play_until, terms
 from tests.chain.random_play import RandomPlayers, bad_terms, random_terms
 
 GAMES = 12
@@ -44,6 +46,7 @@ async def test_contract_and_twin_agree():
         *events,
         *set(artifact.ERRORS.values()) - {"BadTerms"},
         *MATCH_BRANCHES,
+        *(f"{phase.name} to {to.name}" for phase, moves in TRANSITIONS.items() for to in moves.values()),
         *map(repr, variants),
         *settlements,
         "reinstated",
@@ -55,6 +58,7 @@ async def test_contract_and_twin_agree():
     }
     seen = Counter()
     with bare_evm() as evm:
+        seen[await leave_while_probing(evm)] += 1
         for seed in range(4 * GAMES):  # a rare outcome may take a few more games
             await play_game(evm, seed, seen)
             if seed + 1 >= GAMES and expected <= set(seen):
@@ -67,10 +71,19 @@ async def test_contract_and_twin_agree():
 async def test_contract_and_twin_refuse_the_same_terms():
     with bare_evm() as evm:
         for bad in bad_terms():
-            with pytest.raises(twin.Refused, match="^BadTerms$"):
+            with pytest.raises(twin.Refused, match=r"^BadTerms$"):
                 twin.convene(bad, bytes(32), evm.now)
-            with pytest.raises(twin.Refused, match="^BadTerms$"):
+            with pytest.raises(twin.Refused, match=r"^BadTerms$"):
                 await deploy(evm, account(0), bad)
+
+
+async def leave_while_probing(evm):
+    """Too rare to leave to chance. The client compares the contract's events with the twin's."""
+    client = await convened(evm, terms(3))
+    await play_until(client, Phase.PROBING)
+    await client.submit(account(0), calls.Leave())
+    await client.sync()
+    return f"PROBING to {client.ledger.phase.name}"
 
 
 async def play_game(evm, seed, seen):
@@ -82,7 +95,7 @@ async def play_game(evm, seed, seen):
     players = RandomPlayers(rng, ledger)
     for _ in range(MOVES):
         sender, call, evm.now = players.move(evm.now)
-        before = repr(ledger)
+        before, visited = repr(ledger), [ledger.phase]
         try:
             events = twin.apply(ledger, sender.address, call, evm.now)
         except twin.Refused as refusal:
@@ -97,6 +110,8 @@ async def play_game(evm, seed, seen):
         assert [event for entry in await client.sync() for event in entry.events] == events
         assert client.ledger.transcript == ledger.transcript
         check_invariants(ledger)
+        visited += [values[0] for name, values in events if name == "PhaseBegan"]
+        seen.update(f"{phase.name} to {to.name}" for phase, to in pairwise(visited))
         seen.update(describe(ledger, events))
     await compare_views(evm, client.address, ledger)
 

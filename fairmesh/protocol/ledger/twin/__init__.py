@@ -35,14 +35,14 @@ _HANDLERS: dict[type[calls.Call], Callable[[Ledger, int, Any], None]] = {
 }
 
 _CLOSERS: dict[Phase, Callable[[Ledger, int], None]] = {
-    Phase.GATHERING: phases.begin_next,
+    Phase.GATHERING: phases.move_on,
     Phase.PROBING: benchmark.close_probing,
-    Phase.COMMITTING: benchmark.close_committing,
-    Phase.OPINING: benchmark.close_opining,
+    Phase.COMMITTING: benchmark.narrow,
+    Phase.OPINING: benchmark.narrow,
     Phase.TALLYING: benchmark.close_tallying,
     Phase.READYING: rounds.close_readying,
-    Phase.SUMMING: rounds.close_summing,
-    Phase.ACKING: rounds.close_acking,
+    Phase.SUMMING: rounds.proceed_or_retry,
+    Phase.ACKING: rounds.proceed_or_retry,
     Phase.RELEASING: rounds.close_releasing,
 }
 
@@ -59,14 +59,14 @@ def convene(terms: Terms, domain: bytes, now: int) -> Ledger:
     ledger = Ledger(terms, domain, transcript=domain, pool=budget, supply=budget)
     for address in founders:
         membership.invite(ledger, address)
-    phases.begin(ledger, Phase.GATHERING, now)
+    phases.start(ledger, now)
     return ledger
 
 
 def apply(ledger: Ledger, sender: str, call: calls.Call, now: int, content: bytes = b"") -> list[Event]:
     """Carry out a call and return its events. A refused call raises and leaves the ledger as it was.
 
-    `content` is the call's `content_hash`, where that is at hand.
+    `content` is the `content_hash` of the call as it was signed, where that is at hand.
     """
     require(sender in ledger.ids, "NotMember")
     content = content or calls.content_hash(call.selector(), call.arguments())

@@ -5,6 +5,7 @@ import struct
 from fairmesh.protocol.ledger import calls
 from fairmesh.protocol.ledger.opinions import Topic, opinion_of, upper_median
 from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Phase, Status
+from fairmesh.protocol.ledger.transitions import Cause
 from fairmesh.protocol.ledger.twin import membership, phases
 from fairmesh.protocol.ledger.twin.phases import require, require_turn
 
@@ -56,31 +57,22 @@ def close_probing(ledger: Ledger, now: int) -> None:
     published = {member: ledger.answers[member] for member in panel}
     ledger.probes = {m: call.digest for m, call in published.items() if isinstance(call, calls.PublishProbes)}
     ledger.commitments = {}
-    phases.begin(ledger, Phase.COMMITTING, now, panel)
+    phases.move(ledger, Cause.ANSWERED, now, panel)
 
 
-def close_committing(ledger: Ledger, now: int) -> None:
-    _narrow(ledger, Phase.OPINING, now)
-
-
-def close_opining(ledger: Ledger, now: int) -> None:
-    _narrow(ledger, Phase.TALLYING, now)
+def narrow(ledger: Ledger, now: int) -> None:
+    """Go on with those who answered, or start the benchmark again if they are too few."""
+    if len(ledger.answers) >= phases.quorum(ledger):
+        phases.move(ledger, Cause.ANSWERED, now, ledger.answers)
+    else:
+        phases.retry(ledger, Cause.MISSING, now)
 
 
 def close_tallying(ledger: Ledger, now: int) -> None:
     ledger.epoch += 1
     ledger.attempt = 1
     # Never straight into another benchmark, or a newcomer that keeps failing would starve the rounds.
-    phases.begin(ledger, Phase.READYING if len(ledger.trusted) >= MIN_ROSTER else Phase.GATHERING, now)
-
-
-def _narrow(ledger: Ledger, phase: Phase, now: int) -> None:
-    """Go on with those who answered, or start the benchmark again if they are too few."""
-    if len(ledger.answers) >= phases.quorum(ledger):
-        phases.begin(ledger, phase, now, ledger.answers)
-    else:
-        ledger.attempt += 1
-        phases.begin(ledger, Phase.PROBING, now)
+    phases.move(ledger, Cause.ROUND_DUE if len(ledger.trusted) >= MIN_ROSTER else Cause.TOO_FEW, now)
 
 
 def _reputations(ledger: Ledger) -> dict[int, int]:

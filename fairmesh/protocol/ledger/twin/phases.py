@@ -8,6 +8,7 @@ from eth_utils.crypto import keccak
 from fairmesh.errors import FairmeshError
 from fairmesh.protocol.ledger.calls import PhaseCall, Ready
 from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Phase, Status, from_bitmap, majority
+from fairmesh.protocol.ledger.transitions import Cause, following
 
 _GRACE = 3  # stragglers get this many times as long again as the quorum took
 _MAX_DOUBLINGS = 6
@@ -82,7 +83,7 @@ def is_over(ledger: Ledger, now: int, *, expired: bool) -> bool:
     if ledger.phase not in _ELIGIBLE:
         return expired or not awaited(ledger)
     if ledger.phase != Phase.GATHERING and len(eligible(ledger)) < MIN_ROSTER:
-        begin(ledger, Phase.GATHERING, now)
+        move(ledger, Cause.TOO_FEW, now)
         return is_over(ledger, now, expired=False)
     if len(answered(ledger)) >= quorum(ledger):
         if expired or not awaited(ledger):
@@ -92,8 +93,7 @@ def is_over(ledger: Ledger, now: int, *, expired: bool) -> bool:
             _set_deadline(ledger, 0, 0)
         return False
     elif expired:
-        ledger.attempt += 1
-        begin(ledger, Phase.PROBING, now)
+        retry(ledger, Cause.BENCHMARK_DUE, now)
         return False
     if not ledger.deadline:
         time_limit = _time_limit(ledger, now)
@@ -101,29 +101,41 @@ def is_over(ledger: Ledger, now: int, *, expired: bool) -> bool:
     return False
 
 
-def begin(ledger: Ledger, phase: Phase, now: int, panel: Iterable[int] = ()) -> None:
-    ledger.step = ledger.transcript = keccak(ledger.transcript + bytes([phase]))
-    ledger.phase, ledger.began, ledger.panel, ledger.answers = phase, now, set(panel), {}
+def start(ledger: Ledger, now: int) -> None:
+    """Open the phase that the ledger is in."""
+    ledger.step = ledger.transcript = keccak(ledger.transcript + bytes([ledger.phase]))
+    ledger.began, ledger.answers = now, {}
     ledger.deadline = ledger.time_limit = 0
-    ledger.emit("PhaseBegan", phase, ledger.round, ledger.attempt, ledger.step)
-    if phase == Phase.PROBING:
+    ledger.emit("PhaseBegan", ledger.phase, ledger.round, ledger.attempt, ledger.step)
+    if ledger.phase == Phase.PROBING:
         ledger.probing_step = ledger.step
-    if ledger.panel and phase != Phase.TALLYING:
+    if ledger.panel and ledger.phase != Phase.TALLYING:
         # Doubling lets a large model on a slow link get through in the end.
         time_limit = ledger.terms.patience << min(ledger.attempt - 1, _MAX_DOUBLINGS)
         _set_deadline(ledger, now + time_limit, time_limit)
 
 
-def begin_next(ledger: Ledger, now: int, *, benchmark_due: bool = False) -> None:
+def move(ledger: Ledger, cause: Cause, now: int, panel: Iterable[int] = ()) -> None:
+    """The only way from one phase to another."""
+    ledger.phase, ledger.panel = following(ledger.phase, cause), set(panel)
+    start(ledger, now)
+
+
+def retry(ledger: Ledger, cause: Cause, now: int) -> None:
+    ledger.attempt += 1
+    move(ledger, cause, now)
+
+
+def move_on(ledger: Ledger, now: int, *, benchmark_due: bool = False) -> None:
     """Between rounds: stop, benchmark or train."""
     ledger.attempt = 1
     newcomers = any(not ledger.members[member].away for member in ledger.having(Status.CANDIDATE))
     if ledger.settled == ledger.terms.rounds:
-        begin(ledger, Phase.FINISHED, now)
+        move(ledger, Cause.ALL_SETTLED, now)
     elif newcomers or benchmark_due or len(ledger.trusted) < MIN_ROSTER:
-        begin(ledger, Phase.PROBING, now)
+        move(ledger, Cause.BENCHMARK_DUE, now)
     else:
-        begin(ledger, Phase.READYING, now)
+        move(ledger, Cause.ROUND_DUE, now)
 
 
 def mark_missing(ledger: Ledger) -> None:

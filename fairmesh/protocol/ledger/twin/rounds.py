@@ -3,6 +3,7 @@
 from fairmesh.protocol.ledger import calls
 from fairmesh.protocol.ledger.opinions import upper_median
 from fairmesh.protocol.ledger.state import Exclusion, Ledger, Market, Outcome, Phase, Round, to_bitmap
+from fairmesh.protocol.ledger.transitions import Cause
 from fairmesh.protocol.ledger.twin import markets, payments, phases
 from fairmesh.protocol.ledger.twin.phases import require, require_turn
 
@@ -73,16 +74,16 @@ def close_readying(ledger: Ledger, now: int) -> None:
     ledger.emit("RosterSealed", ledger.round, to_bitmap(roster), bands)
     if ledger.terms.market == Market.MATCH:
         ledger.emit("TiersSet", ledger.round, sealed.tier, bytes(t.tier for t in sealed.trades.values()))
-    phases.begin(ledger, Phase.SUMMING, now, roster)
+    phases.move(ledger, Cause.ANSWERED, now, roster)
     sealed.step = ledger.step
 
 
-def close_summing(ledger: Ledger, now: int) -> None:
-    _proceed_or_retry(ledger, Phase.ACKING, now)
-
-
-def close_acking(ledger: Ledger, now: int) -> None:
-    _proceed_or_retry(ledger, Phase.RELEASING, now)
+def proceed_or_retry(ledger: Ledger, now: int) -> None:
+    if phases.awaited(ledger):  # nothing is readable yet, so the same updates can be offered again
+        ledger.sealed = None
+        phases.retry(ledger, Cause.MISSING, now)
+    else:
+        phases.move(ledger, Cause.ANSWERED, now, ledger.panel)
 
 
 def close_releasing(ledger: Ledger, now: int) -> None:
@@ -127,15 +128,6 @@ def _exclusions(ledger: Ledger, offers: dict[int, calls.Ready]) -> dict[int, Exc
     return excluded
 
 
-def _proceed_or_retry(ledger: Ledger, phase: Phase, now: int) -> None:
-    if phases.awaited(ledger):  # nothing is readable yet, so the same updates can be offered again
-        ledger.attempt += 1
-        ledger.sealed = None
-        phases.begin(ledger, Phase.READYING, now)
-    else:
-        phases.begin(ledger, phase, now, ledger.panel)
-
-
 def _end(ledger: Ledger, outcome: Outcome, now: int, barred: set[int] | None = None) -> None:
     ended = current(ledger)
     ended.outcome = outcome
@@ -145,7 +137,7 @@ def _end(ledger: Ledger, outcome: Outcome, now: int, barred: set[int] | None = N
     ledger.round += 1
     every = ledger.terms.benchmark_every
     due = outcome == Outcome.SETTLED and every > 0 and ledger.settled % every == 0
-    phases.begin_next(ledger, now, benchmark_due=due)
+    phases.move_on(ledger, now, benchmark_due=due)
 
 
 def _require_words(packed: bytes) -> None:
