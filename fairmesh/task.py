@@ -16,15 +16,17 @@ from eth_utils.address import (
 from pydantic import AfterValidator, Field
 
 from fairmesh.errors import FairmeshError
-from fairmesh.files import write_atomically
+from fairmesh.files import require_version, write_atomically
 from fairmesh.learning.probes.settings import ProbeSettings
 from fairmesh.learning.schema import DataSettings, Schema
 from fairmesh.learning.settings import ModelSettings, TrainingSettings
 from fairmesh.mechanisms.settings import MechanismSettings
+from fairmesh.protocol.ledger import PROTOCOL
 from fairmesh.protocol.ledger.state import MAX_MEMBERS, MIN_ROSTER
 from fairmesh.settings import Settings, validated
 
 MAX_TASK_BYTES = 4 << 20
+_VERSION = 2
 _YEAR = 365 * 24 * 3600
 
 
@@ -49,7 +51,9 @@ class Location(Settings):
 class Outline(Settings):
     """A task file as a person writes it. Whatever is left out gets a default, or is drafted from data."""
 
-    version: Literal[1] = 1
+    # `complete` sets these two. Version 1 of the file had no `protocol`.
+    version: Literal[1, 2] = 1
+    protocol: int = Field(default=1, ge=1)
     seed: int = Field(default=0, ge=0, lt=2**32)
     rounds: int = Field(default=20, ge=1, le=100_000)
     # Seconds: the least that a phase waits for a silent member, and the wait for the last founders.
@@ -96,10 +100,19 @@ class Task(Outline):
 def complete(outline: Outline, **drafted: Any) -> Task:
     """Spell out every setting, so that members read all that they agree to."""
     fields = outline.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"ledger"})
-    task = validated(Task, fields | drafted, "the task")
+    task = validated(Task, fields | drafted | {"version": _VERSION, "protocol": PROTOCOL}, "the task")
     if len(set(task.founders)) < len(task.founders):
         raise FairmeshError(f"the task names the founder {max(task.founders, key=task.founders.count)} twice")
     return Task.model_validate(task.model_dump(mode="json", by_alias=True, exclude_none=True))
+
+
+def require_protocol(protocol: object, subject: str, afresh: str) -> None:
+    """Members that follow different rules would each take the others for cheats."""
+    if protocol != PROTOCOL:
+        remedy = f"finish it with fairmesh 0.1.0, or {afresh}" if protocol == 1 else "upgrade fairmesh"
+        raise FairmeshError(
+            f"{subject} was made for protocol {protocol}, and this fairmesh runs protocol {PROTOCOL}: {remedy}"
+        )
 
 
 def read_outline(path: Path | None) -> Outline:
@@ -130,6 +143,5 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise FairmeshError(f"the task file {path} is not UTF-8 text; save it as UTF-8") from error
     except (ValueError, RecursionError) as error:
         raise FairmeshError(f"the task file {path} is not valid TOML: {error}") from error
-    if fields.get("version", 1) != 1:
-        raise FairmeshError(f"the task file {path} has version {fields['version']!r}; this fairmesh reads 1")
+    require_version(path, fields.get("version", 1), (1, _VERSION))
     return fields

@@ -2,7 +2,8 @@ import pytest
 
 from fairmesh.errors import FairmeshError
 from fairmesh.lab.simulated_ledger import made_up_accounts
-from fairmesh.task import read_task, write_task
+from fairmesh.protocol.ledger import PROTOCOL
+from fairmesh.task import read_task, require_protocol, write_task
 from tests.networks import small_experiment
 
 
@@ -37,3 +38,20 @@ def test_a_setting_that_a_file_leaves_out_is_not_in_its_hash(published):
 def test_a_founder_can_be_named_only_once():
     with pytest.raises(FairmeshError, match="twice"):
         small_experiment(3).task(made_up_accounts(3) * 2)
+
+
+def test_the_hash_covers_the_protocol(published):
+    task, path = published
+    assert (task.version, task.protocol) == (2, PROTOCOL)
+    path.write_text(path.read_text().replace(f"protocol = {PROTOCOL}", f"protocol = {PROTOCOL + 1}"))
+    later = read_task(path)
+    assert later.digest != task.digest
+    with pytest.raises(FairmeshError, match=rf"made for protocol {PROTOCOL + 1}, .*: upgrade fairmesh"):
+        require_protocol(later.protocol, "the task", "convene anew")
+
+
+def test_a_later_version_of_the_file_is_named(published):
+    _, path = published
+    path.write_text(path.read_text().replace("version = 2", "version = 3", 1))
+    with pytest.raises(FairmeshError, match="has version 3; this fairmesh reads version 1 or 2"):
+        read_task(path)

@@ -7,10 +7,9 @@ from typing import Any
 
 from eth_abi import abi
 from eth_utils.abi import abi_to_signature, get_abi_input_types
-from eth_utils.address import to_checksum_address
 from eth_utils.crypto import keccak
 
-from fairmesh.protocol.ledger.state import Event, Market, Terms
+from fairmesh.protocol.ledger.state import Event, Terms
 
 _ARTIFACT = json.loads(files("fairmesh.chain").joinpath("Ledger.json").read_bytes())
 
@@ -26,7 +25,14 @@ TOPICS: dict[str, bytes] = {name: keccak(text=abi_to_signature(item)) for name, 
 _TYPES = {name: get_abi_input_types(item) for name, item in _EVENTS.items()}
 # Indexed values come first in every event.
 _INDEXED = {name: sum(field["indexed"] for field in item["inputs"]) for name, item in _EVENTS.items()}
-_TERMS = [field.name for field in fields(Terms) if field.name != "founders"]  # the contract's struct
+# The contract's struct, by the twin's names for its fields.
+TERMS: dict[str, str] = dict(
+    zip(
+        (field.name for field in fields(Terms) if field.name != "founders"),
+        (field["type"] for field in _EVENTS["Convened"]["inputs"][0]["components"]),
+        strict=True,
+    )
+)
 
 
 def event_fields(event: Event) -> dict[str, Any]:
@@ -47,13 +53,5 @@ def decode_data(name: str, data: bytes) -> list[Any]:
 
 
 def init_code(terms: Terms) -> bytes:
-    struct = [getattr(terms, name) for name in _TERMS]
+    struct = [getattr(terms, name) for name in TERMS]
     return BYTECODE + abi.encode(_TYPES["Convened"][:2], [struct, terms.founders])
-
-
-def decode_convened(data: bytes) -> tuple[Terms, int]:
-    """The terms and the time of a deployment."""
-    struct, founders, time = abi.decode(_TYPES["Convened"], data)
-    values = dict(zip(_TERMS, struct, strict=True))
-    values["market"] = Market(values["market"])
-    return Terms(founders=tuple(map(to_checksum_address, founders)), **values), time

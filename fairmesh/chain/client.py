@@ -7,9 +7,11 @@ from eth_abi.exceptions import EncodingError
 from eth_account.signers.local import LocalAccount
 from eth_utils.abi import function_signature_to_4byte_selector
 from eth_utils.address import is_hex_address, to_checksum_address
+from eth_utils.crypto import keccak
 
 from fairmesh.chain import artifact
 from fairmesh.chain.artifact import event_fields
+from fairmesh.chain.dialects import CURRENT, DIALECTS, Dialect
 from fairmesh.chain.replay import Entry, LedgerMismatch, Replay, sign, split_calls
 from fairmesh.chain.rpc import ChainError, Log, Reverted, Rpc
 from fairmesh.errors import FairmeshError
@@ -53,11 +55,17 @@ class LedgerClient:
     """
 
     def __init__(
-        self, rpc: Rpc, address: str, logs: list[Log], block: int, observe: Callable[[Entry], None] | None
+        self,
+        rpc: Rpc,
+        address: str,
+        dialect: Dialect,
+        logs: list[Log],
+        block: int,
+        observe: Callable[[Entry], None] | None,
     ) -> None:
         opening, *self._backlog = split_calls(logs)
         self._rpc, self._observe = rpc, observe
-        self._replay = Replay(rpc.chain_id, address, opening)
+        self._replay = Replay(rpc.chain_id, address, opening, dialect)
         self._fetched = block
         self._failure: Exception | None = None
         self.address = address
@@ -73,13 +81,13 @@ class LedgerClient:
         code = await rpc.code(address)
         if not code:
             raise FairmeshError(f"there is no contract at {address} on this chain")
-        if code != artifact.RUNTIME:
-            raise FairmeshError(f"the contract at {address} is not the ledger of this version of fairmesh")
+        if (dialect := DIALECTS.get(keccak(code))) is None:
+            raise FairmeshError(f"the contract at {address} is not the ledger of this or an earlier fairmesh")
         deployed = int.from_bytes(await rpc.call(address, _DEPLOYED_AT))
         logs, following = await rpc.logs(address, deployed)
         if not logs:
             raise LedgerMismatch(deployed, "the chain has no logs of the contract's deployment")
-        return cls(rpc, address, logs, following - 1, observe)
+        return cls(rpc, address, dialect, logs, following - 1, observe)
 
     async def sync(self, wait: float = 0) -> list[Entry]:
         """Apply the calls mined since the last sync, waiting up to `wait` seconds for a block.
@@ -102,6 +110,10 @@ class LedgerClient:
 
     async def submit(self, account: LocalAccount, call: calls.Call) -> int:
         """Returns the block in which the call was mined. `ledger` shows it after a `sync`."""
+        if self._replay.dialect is not CURRENT:
+            raise FairmeshError(
+                f"the ledger at {self.address} is an earlier fairmesh's, and can only be read"
+            )
         try:
             data = call.calldata(sign(account, self.ledger.domain, call))
         except EncodingError as error:

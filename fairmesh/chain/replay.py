@@ -13,6 +13,7 @@ from eth_account.signers.local import LocalAccount
 
 from fairmesh import signatures
 from fairmesh.chain import artifact
+from fairmesh.chain.dialects import CURRENT, Dialect
 from fairmesh.chain.rpc import Log
 from fairmesh.errors import FairmeshError
 from fairmesh.protocol.ledger import calls, twin
@@ -44,13 +45,15 @@ class Entry:
 class Replay:
     """After a `LedgerMismatch` its ledger may be half updated, and must not be used."""
 
-    def __init__(self, chain_id: int, address: str, opening: Sequence[Log]) -> None:
+    def __init__(
+        self, chain_id: int, address: str, opening: Sequence[Log], dialect: Dialect = CURRENT
+    ) -> None:
         """`opening` is the constructor's logs."""
-        first = opening[0]
-        if first.topics != (artifact.TOPICS["Convened"],):
+        first, self.dialect = opening[0], dialect
+        if first.topics != (dialect.convened,):
             raise LedgerMismatch(first.block, "the contract's logs don't begin with its terms")
         with _blaming(first.block, "the contract's terms"):
-            terms, self._time = artifact.decode_convened(first.data)
+            terms, self._time = dialect.decode_convened(first.data)
             self.ledger = twin.convene(terms, calls.domain(chain_id, address, terms.task_hash), self._time)
         self._accounts: dict[bytes, str] = {}  # by their form as a topic
         self._check(first.block, self.ledger.events, opening[1:])
@@ -70,7 +73,7 @@ class Replay:
                 raise LedgerMismatch(first.block, f"{sender} didn't sign the call logged in its name")
             if time < self._time:
                 raise LedgerMismatch(first.block, "the chain's clock ran backwards")
-            call = calls.decode(selector, arguments)
+            call = self.dialect.call(self.ledger, selector, arguments)
             transcript, self._time = self.ledger.transcript, time
             events = twin.apply(self.ledger, sender, call, time, content)
             if self.ledger.transcript == transcript:

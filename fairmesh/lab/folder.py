@@ -8,6 +8,7 @@ from fairmesh.errors import FairmeshError
 from fairmesh.files import read_versioned, write_json
 from fairmesh.node.storage.home import Home
 from fairmesh.settings import Settings, validated
+from fairmesh.task import require_protocol
 
 Mode = Literal["launch", "simulate"]
 
@@ -59,10 +60,13 @@ class RunFolder:
         return validated(RunFacts, read_versioned(self.facts), str(self.facts))
 
     def require_usable(self) -> None:
-        """Never scatter a run among files that are someone else's."""
-        if not self.path.is_dir() or self.facts.exists():
-            return
-        if any(path.name != "lock" and not path.name.startswith(".") for path in self.path.iterdir()):
+        """Never scatter a run among files that are someone else's, or go on with one under other rules."""
+        if self.facts.exists():
+            protocol = self.read_facts().task.get("protocol", 1)
+            require_protocol(protocol, f"the run in {self.path}", "start anew with another --out")
+        elif self.path.is_dir() and any(
+            path.name != "lock" and not path.name.startswith(".") for path in self.path.iterdir()
+        ):
             raise FairmeshError(f"{self.path} holds other files and no run; choose another --out")
 
     def claim(self, facts: RunFacts) -> None:

@@ -1,7 +1,7 @@
 """The twin as a ledger of its own, with a journal so that a simulation can be resumed and audited.
 
 The journal is JSON lines: the terms, then one line for each accepted call. Each line's `check` is a hash
-of that line and the check before it.
+of that line and the check before it. Its version is that of the protocol whose calls it holds.
 """
 
 import hashlib
@@ -11,21 +11,25 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from eth_abi.exceptions import EncodingError
+from eth_abi.exceptions import DecodingError, EncodingError
 from eth_utils.address import to_checksum_address
 
+from fairmesh.chain.dialects import CURRENT, DIALECTS
 from fairmesh.chain.replay import Entry
 from fairmesh.errors import FairmeshError
+from fairmesh.files import require_version
 from fairmesh.protocol.ledger import calls, twin
-from fairmesh.protocol.ledger.state import Market, Terms
+from fairmesh.protocol.ledger.state import Terms
 
 _NOWHERE = "0x" + "00" * 20
+_DIALECTS = {dialect.protocol: dialect for dialect in DIALECTS.values()}
 _DAMAGE = (
     ValueError,
     LookupError,
     OverflowError,
     TypeError,
     RecursionError,
+    DecodingError,
     EncodingError,
     twin.Refused,
 )
@@ -51,18 +55,15 @@ class SimulatedLedger:
         try:
             head, *lines = path.read_bytes().split(b"\n")[:-1]
             stated = json.loads(head)
-            if stated["version"] != 1:
-                raise FairmeshError(
-                    f"{path} has version {stated['version']!r}; this fairmesh reads version 1"
-                )
-            fields = stated["terms"]
-            spelled = {"task_hash": bytes.fromhex(fields["task_hash"]), "market": Market(fields["market"])}
-            chain = cls(Terms(**fields | spelled | {"founders": tuple(fields["founders"])}))
+            require_version(path, stated["version"], sorted(_DIALECTS))
+            dialect, fields = _DIALECTS[stated["version"]], stated["terms"]
+            chain = cls(dialect.read_terms(**fields | {"task_hash": bytes.fromhex(fields["task_hash"])}))
             chain._verify(head)
             for number, line in enumerate(lines, 2):  # noqa: B007 - the error names the line
                 fields = chain._verify(line)
                 data, chain.now = bytes.fromhex(fields["call"]), fields["time"]
-                entry = chain._apply(fields["sender"], calls.decode(data[:4], data[4:]))
+                call = dialect.call(chain.ledger, data[:4], data[4:])
+                entry = chain._apply(fields["sender"], call, calls.content_hash(data[:4], data[4:]))
                 if observe:
                     observe(chain, entry)
         except OSError as error:
@@ -80,7 +81,8 @@ class SimulatedLedger:
         chain._journal = path
         if not resumed:
             path.parent.mkdir(exist_ok=True)
-            chain._append({"version": 1, "terms": asdict(terms) | {"task_hash": terms.task_hash.hex()}})
+            spelled = asdict(terms) | {"task_hash": terms.task_hash.hex()}
+            chain._append({"version": CURRENT.protocol, "terms": spelled})
         return chain
 
     def submit(self, sender: str, call: calls.Call) -> None:
@@ -91,8 +93,8 @@ class SimulatedLedger:
                 {"time": self.now, "sender": sender, "call": (call.selector() + call.arguments()).hex()}
             )
 
-    def _apply(self, sender: str, call: calls.Call) -> Entry:
-        events = twin.apply(self.ledger, sender, call, self.now)
+    def _apply(self, sender: str, call: calls.Call, content: bytes = b"") -> Entry:
+        events = twin.apply(self.ledger, sender, call, self.now, content)
         self._calls += 1
         return Entry(self._calls, self.ledger.transcript, self.now, sender, call, events)
 

@@ -11,7 +11,7 @@ from fairmesh.node.service import NodeSpec
 from fairmesh.node.storage.home import Home
 from fairmesh.protocol.core.choices import Choices
 from fairmesh.protocol.ledger.twin.membership import NAME
-from fairmesh.task import Task, read_task
+from fairmesh.task import Task, read_task, require_protocol
 
 
 def prepare_node(
@@ -25,6 +25,7 @@ def prepare_node(
     choices: Choices,
     listener: Listener,
 ) -> tuple[NodeSpec, list[str]]:
+    require_protocol(task.protocol, "the task", "convene anew")
     if not NAME.fullmatch(name):
         raise FairmeshError(
             f"{name!r} can't be a member's name: give a --name of up to 32 letters, digits, . _ and -"

@@ -17,7 +17,7 @@ MANIFEST = "manifest.json"
 
 
 class Manifest(Settings):
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     owner: str
     facts: Facts
     values: dict[str, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]
@@ -35,10 +35,10 @@ def read_manifest(folder: Path, owner: str) -> Manifest | None:
     path = folder / MANIFEST
     if not path.exists():
         return None
-    content = read_versioned(path)
+    content = read_versioned(path, (1, 2))
     if content.pop("checksum", None) != _checksum(content):
         raise FairmeshError(f"{path} is damaged or was altered: it fails its checksum")
-    manifest = validated(Manifest, content, str(path))
+    manifest = validated(Manifest, _upgraded(content), str(path))
     if manifest.owner != owner:
         raise FairmeshError(f"{folder} holds the state of another member or another ledger")
     return manifest
@@ -53,6 +53,16 @@ def read_value(folder: Path, digest: str) -> bytes:
     if hashlib.sha256(content).hexdigest() != digest:
         raise FairmeshError(f"{path} is damaged or was altered: it fails its hash")
     return content
+
+
+def _upgraded(content: dict[str, Any]) -> dict[str, Any]:
+    """In version 1 a member went home with `personal` or, lacking that, `model`. Today that is `general`."""
+    if content["version"] != 1 or not isinstance(content.get("values"), dict):
+        return content
+    values = dict(content["values"])
+    if general := values.pop("personal", values.get("model")):
+        values["general"] = general
+    return content | {"version": 2, "values": values}
 
 
 def _checksum(content: dict[str, Any]) -> str:
