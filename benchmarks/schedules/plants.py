@@ -95,7 +95,7 @@ PLANTS = {
         lambda: patch.object(MatchAggregator, "plan", _sell_to_the_whole_roster), "a tier above its own"
     ),
     "A member builds on its best model, whatever the tier": Plant(
-        lambda: patch.object(match_rounds, "start_for", lambda turn, tier: _start_for(turn, 0)),
+        lambda: patch.object(match_rounds, "start_for", lambda turn, _, trades: _start_for(turn, 0, trades)),
         "carries a higher tier's model",
     ),
     "Two buyers are enough for a sum": Plant(lambda: patch.object(match, "MIN_ROSTER", 2), "can isolate"),

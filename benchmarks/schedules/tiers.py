@@ -36,6 +36,15 @@ class _Sum:
         return self.keys.get(member, set()) | {member} >= self.round.trades.keys()
 
 
+def _is_no_higher(earlier: Round, sealed: Round) -> bool:
+    """Tiers are renumbered as members come and go, so two rounds are compared through a member of both.
+
+    One of the earlier round's buyers must be no further above the tier in training than it was then.
+    """
+    then = {m: earlier.tier - trade.tier for m, trade in earlier.trades.items() if trade.bands}
+    return any(sealed.tier - trade.tier <= then[m] for m, trade in sealed.trades.items() if m in then)
+
+
 class Tiers:
     def __init__(self, initial: np.ndarray, momentum: float) -> None:
         self._initial = initial
@@ -51,8 +60,9 @@ class Tiers:
         weights = {member: own / sum(capped.values()) for member, own in capped.items()}
         shares = self._shares(sealed, values - sum(weights[m] * updates[m] for m in weights))
         base = max(shares, key=lambda number: shares[number])
+        foreseeable = not amnesiacs and self._tiers_have_held(sealed)
         require(
-            self._is_base(base, shares) and (amnesiacs or base == self._best_held(sealed)),
+            self._is_base(base, shares) and (not foreseeable or base == self._best_held(sealed)),
             f"round {sealed.number}'s sum is not its base plus the weighted updates: it holds {shares}",
         )
         held = {_Update(member, sealed.number): weight for member, weight in weights.items()}
@@ -91,9 +101,9 @@ class Tiers:
             f"round {sealed.number}'s sum is not its base plus the weighted updates",
         )
         shares = {n: float(share) for n, share in zip(models, found, strict=True) if abs(share) > _ROUNDING}
-        for number in shares.keys() - {0}:
+        for number in (number for number, share in shares.items() if number and share > 0):
             require(
-                self._sums[number].round.tier >= sealed.tier,
+                _is_no_higher(self._sums[number].round, sealed),
                 f"round {sealed.number}'s sum carries a higher tier's model, that of round {number}",
             )
         return shares
@@ -103,6 +113,11 @@ class Tiers:
         line = {base, self._sums[base].base if base else 0}
         whole = abs(sum(shares.values()) - 1) < _ROUNDING
         return shares.keys() <= line and whole and -_ROUNDING < shares[base] - 1 < self._momentum + _ROUNDING
+
+    def _tiers_have_held(self, sealed: Round) -> bool:
+        rounds = [sealed, *(sum_.round for sum_ in self._sums.values())]
+        placed = {(member, trade.tier) for round_ in rounds for member, trade in round_.trades.items()}
+        return len(placed) == len(dict(placed))
 
     def _best_held(self, sealed: Round) -> int:
         """The latest model of the highest tier that the round may carry and that one of its roster bought."""

@@ -46,6 +46,17 @@ def test_unlike_rows_and_sharing_make_tiers_whose_stages_reach_the_top():
     assert [ended.tier for ended in world.ledger.history] == [3, 1, 0]
 
 
+def test_a_larger_newcomer_renumbers_the_tiers_and_costs_the_founders_no_round():
+    world = World(Setting((20, 20, 20, 20, 160), newcomer=True, rounds=5), Faults())
+    world.run()
+    first, *_, last = world.ledger.history
+    assert first.tier < last.tier
+    founder = world.hosts[0]
+    step = next(iter(founder.site.learner.steps.values()))
+    moved = founder.saves[-1].general.values - founder.site.learner.initial.values
+    assert moved @ step / (step @ step) > 5  # a step for each round, and what momentum adds
+
+
 def test_a_seed_gives_the_same_schedule_again():
     assert explore(7) == explore(7) != explore(8)
 
