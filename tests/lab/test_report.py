@@ -98,11 +98,12 @@ def test_a_metric_that_is_undefined_on_a_members_own_rows_is_null(tmp_path):
     ]
 
 
-@pytest.mark.parametrize(("mechanism", "sampled"), [("bands", True), ("match", False)])
-def test_baselines_train_each_member_with_the_public_sample_if_there_is_one(mechanism, sampled):
-    experiment = small_experiment(3, task={"mechanism": {"name": mechanism}})
-    for peer in run_in_memory(experiment, with_baselines=True).peers:
-        assert (peer.tier is None, peer.effective_rows is None) == (sampled, sampled)
-        assert (
-            peer.standalone_with_probes > peer.standalone if sampled else peer.standalone_with_probes is None
+def test_baselines_train_each_member_with_the_public_sample_only_if_it_has_labels():
+    def peers(mechanism):
+        experiment = small_experiment(
+            3, task={"mechanism": {"name": mechanism}}, choices={"allow": "single-updates"}
         )
+        return run_in_memory(experiment, with_baselines=True).peers
+
+    assert all(peer.standalone_with_probes > peer.standalone for peer in peers("fedsac"))
+    assert {(p.standalone_with_probes, p.tier, p.effective_rows) for p in peers("bands")} == {(None,) * 3}
