@@ -80,7 +80,7 @@ def _reputation(ledger: Ledger, chronicle: Chronicle, member: int) -> Iterator[s
         yield f"That is place {rank} of {len(panel)}; reputations ran {span}."
     if ledger.members[member].reinstated:
         yield "As a majority vouched for it, no benchmark can expel it."
-    elif ledger.terms.threshold == 1:
+    elif of_claim and ledger.terms.threshold == 1:
         yield "In this task only a reputation of 0 expels."
     elif ledger.terms.threshold:
         yield f"In this task a reputation below {ledger.terms.threshold:,} expels."
