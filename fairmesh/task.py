@@ -110,9 +110,7 @@ def require_protocol(protocol: object, subject: str, afresh: str) -> None:
     """Members that follow different rules would each take the others for cheats."""
     if protocol != PROTOCOL:
         remedy = f"finish it with fairmesh 0.1.0, or {afresh}" if protocol == 1 else "upgrade fairmesh"
-        raise FairmeshError(
-            f"{subject} was made for protocol {protocol}, and this fairmesh runs protocol {PROTOCOL}: {remedy}"
-        )
+        raise FairmeshError(f"{subject} was made for protocol {protocol}, not {PROTOCOL}: {remedy}")
 
 
 def read_outline(path: Path | None) -> Outline:
