@@ -1,134 +1,76 @@
-"""Every mechanism's scorecard on the same work: rewrites the figures and the plot in docs/fairness.md.
+"""The default mechanism on the whole suite, beside a second steepness, `bands` and `fedavg`.
 
-    python benchmarks/fairness.py --fashion DIR --mnist DIR --cache DIR
+    python benchmarks/fairness.py --data DIR --cache DIR
 
-Each folder holds IDX files. Finished runs and standalone models stay in the cache, so the command resumes.
-To measure runs again, delete their files there; `--only TEXT` runs just those with TEXT in their name.
+suite.py says what the data folder holds. `--only TEXT` takes the tasks with TEXT in their name.
 """
 
-import argparse
-import json
-import time
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from pathlib import Path
-from typing import Any
-from unittest.mock import patch
+from collections.abc import Sequence
+from statistics import fmean
 
-import torch
-from fairness_figures import MECHANISMS, PRIVATE, SPLITS, Result, publish_all
-from greedy import greedy_scores
+import numpy as np
+from figures import table
+from suite import FIRST_UNSEEN_SEED, Work
+from suite_runs import Bench, Run, command_line
 
-from fairmesh.files import write_atomically
-from fairmesh.lab.experiment import Experiment, prepare
-from fairmesh.lab.report import build_report
-from fairmesh.lab.scenario import PRIVATE_PROBES, Scenario
-from fairmesh.lab.simulator import in_memory
-from fairmesh.learning.learner import Weights
-from fairmesh.mechanisms.catalog import build_mechanism
-from fairmesh.mechanisms.settings import MechanismSettings, Sight
-from fairmesh.mechanisms.turn import Turn
-from fairmesh.protocol.core.choices import Choices
-from fairmesh.task import Outline
-
-MEMBERS, SEEDS = 10, (0, 1, 2)
-SAMPLES, PRIVATE_SAMPLES = 6_000, 20_000
+MECHANISMS = {
+    "`match`": {"name": "match"},
+    "steepness 1.5": {"name": "match", "parameters": {"steepness": 1.5}},
+    "`bands`": {"name": "bands"},
+    "`fedavg`": {"name": "fedavg"},
+}
 
 
-@dataclass(frozen=True)
-class Work:
-    data: str
-    folder: str
-    split: str
-    seed: int
-    private: bool
-
-    @property
-    def name(self) -> str:
-        probes = "private" if self.private else "public"
-        return f"{self.data}_{self.split.replace(':', '')}_{probes}_seed{self.seed}"
+def scorecards(bench: Bench, name: str, work: Work) -> list[list[str]]:
+    seeds = range(FIRST_UNSEEN_SEED, FIRST_UNSEEN_SEED + work.seeds)
+    runs = {
+        label: [bench.run(name, work, seed, each) for seed in seeds] for label, each in MECHANISMS.items()
+    }
+    fedavg = fmean(run.fedavg or 0 for run in runs["`fedavg`"])
+    return [[name if label == "`match`" else "", label, *_cells(own, fedavg)] for label, own in runs.items()]
 
 
-@lru_cache(maxsize=1)
-def experiment_for(work: Work) -> Experiment:
-    # A `cla` split runs out of its first class a little short of PRIVATE_SAMPLES, so it takes all it can.
-    most = None if work.split == "cla" else PRIVATE_SAMPLES
-    scenario = Scenario(
-        peers=MEMBERS,
-        data=(work.folder,),
-        split=work.split,
-        samples=most if work.private else SAMPLES,
-        probes=PRIVATE_PROBES if work.private else None,
-    )
-    experiment = prepare(scenario, Outline(seed=work.seed), Choices(allow=Sight.SINGLE_UPDATES))
-    # Hold-outs only feed a member's live scores.
-    return replace(experiment, peers=tuple(replace(peer, holdout=None) for peer in experiment.peers))
-
-
-def run(work: Work, mechanism: str, cache: Path) -> dict[str, Any]:
-    experiment, settings = experiment_for(work), MechanismSettings(name=mechanism)
-    outline = experiment.outline.model_copy(update={"mechanism": settings})
-    experiment = replace(experiment, outline=outline)
-    simulator, task = in_memory(experiment)
-    states = [core.state for core in simulator.cores]
-    for state in states:
-        path = cache / "standalone" / f"{work.name}_{state.site.name}"
-        if not path.exists():
-            write_atomically(path, build_mechanism(settings).train_alone(state.site).to_bytes())
-        state.remember(standalone=Weights.from_bytes(path.read_bytes()))
-    # Keystreams cancel exactly, so leaving them out changes no model, and saves half the time.
-    with patch("fairmesh.crypto.cpu.add_streams", lambda *arguments, **options: None):
-        simulator.run()
-    checkpoints = [state.checkpoint for state in states]
-    peers = build_report(experiment, task, simulator.chain.ledger, checkpoints, with_baselines=False).peers
-    fields = ("standalone", "final", "reputation", "bands")
-    scores: dict[str, Any] = {field: [getattr(peer, field) for peer in peers] for field in fields}
-    if mechanism == "bands" and not work.private and work.split in SPLITS:
-        scores["greedy"] = greedy_scores(states, scores["bands"], experiment.test)
-        scores["on_probes"] = [_score_on_probes(state.turn()) for state in states]
-    return scores
-
-
-def _score_on_probes(turn: Turn) -> float:
-    learner, probes = turn.site.learner, turn.site.labelled_probes
-    assert probes is not None
-    return learner.evaluate(turn.standalone, probes)[learner.metric]
-
-
-def schedule(folders: dict[str, str]) -> list[tuple[Work, str]]:
-    rows = [(split, False, mechanism) for split in SPLITS for mechanism in MECHANISMS]
-    rows += [("iid", False, "bands"), *((split, True, "bands") for split in SPLITS)]
+def _cells(runs: Sequence[Run], fedavg: float) -> list[str]:
+    gains = np.nanmean([run.own_gains for run in runs], 0)
+    pearsons = [run.pearson for run in runs if run.pearson is not None]
+    tiers = [len({peer.tier for peer in run.peers}) for run in runs if run.peers[0].tier is not None]
     return [
-        (Work(data, folder, split, seed, private), mechanism)
-        for seed in SEEDS
-        for data, folder in folders.items()
-        for split, private, mechanism in rows
+        f"{fmean(pearsons):.2f}" if pearsons and max(tiers, default=2) > 1 else "",
+        *(f"{100 * gain:+.2f}" for gain in (gains.min(), gains.mean(), gains[0])),
+        f"{100 * (fmean(run.peers[0].final for run in runs) - fedavg):+.1f}",
+        f"{fmean(tiers):.1f}" if tiers else "",
+        f"{100 * fmean(run.inversion for run in runs):.1f}" if tiers else "",
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--fashion", required=True)
-    parser.add_argument("--mnist", required=True)
-    parser.add_argument("--cache", required=True, type=Path)
-    parser.add_argument("--only", action="append")
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    (options.cache / "standalone").mkdir(parents=True, exist_ok=True)
+def inflation(bench: Bench, name: str, work: Work) -> list[str]:
+    """One member inflates. The others' tiers are set beside those that they get if it claims only what it has."""
+    shares, lost = [], 0
+    for seed in range(FIRST_UNSEEN_SEED, FIRST_UNSEEN_SEED + work.seeds):
+        share, demoted = bench.inflate(work, seed, {})
+        shares.append(share)
+        lost += demoted > 0
+    return [name, f"{fmean(shares):.2f}", f"{max(shares):.2f}", f"{lost} of {work.seeds}"]
 
-    results, runs = [], schedule({"Fashion-MNIST": options.fashion, "MNIST": options.mnist})
-    for work, mechanism in runs:
-        path = options.cache / f"{work.name}_{mechanism}.json"
-        if not path.exists() and any(text in path.name for text in options.only or [""]):
-            began = time.process_time()
-            write_atomically(path, json.dumps(run(work, mechanism, options.cache)).encode())
-            print(f"{path.stem}: {time.process_time() - began:.0f} CPU seconds", flush=True)
-        if path.exists():
-            label = PRIVATE if work.private else mechanism
-            results.append(Result(work.data, work.split, work.seed, label, **json.loads(path.read_text())))
-    if len({(result.data, result.split, result.mechanism) for result in results}) < len(runs) // len(SEEDS):
-        raise SystemExit("some rows of the table have no run yet, so the docs are unchanged")
-    publish_all(results)
+
+def main() -> None:
+    bench, suite, show = command_line(__doc__)
+    header = (
+        "Task",
+        "Mechanism",
+        "Pearson",
+        "Least gain",
+        "Mean gain",
+        "Largest's gain",
+        "Largest less FedAvg",
+    )
+    rows = [row for name, work in suite.items() for row in scorecards(bench, name, work)]
+    show("scorecards", table((*header, "Tiers", "Inversion"), rows))
+    rows = [inflation(bench, name, work) for name, work in suite.items()]
+    show(
+        "inflation",
+        table(("Task", "Mean share", "Largest share", "Runs in which a member lost a tier"), rows),
+    )
 
 
 if __name__ == "__main__":

@@ -1,14 +1,22 @@
 """One run of a task of the suite, and the figures that the fairness tables are made of."""
 
+import argparse
+import atexit
 import json
+import math
+import shutil
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from suite import Work, experiment_for
+import torch
+from figures import publish
+from suite import SUITE, TINY, Work, experiment_for
 
 from fairmesh.files import write_atomically
 from fairmesh.lab.baselines import federated_average, momentum_of
@@ -16,10 +24,12 @@ from fairmesh.lab.experiment import Experiment
 from fairmesh.lab.report import PeerResult, build_report
 from fairmesh.lab.simulator import Simulator, in_memory
 from fairmesh.learning.learner import Weights
+from fairmesh.mechanisms.fairness import scorecard
 from fairmesh.mechanisms.match.fingerprint import FingerprintScorer
 from fairmesh.mechanisms.match.parameters import MatchParameters
 from fairmesh.mechanisms.turn import Site
 from fairmesh.mechanisms.weights import capped_weights
+from fairmesh.protocol.ledger.state import Ledger
 from fairmesh.protocol.ledger.twin import match
 from fairmesh.task import Task
 
@@ -28,6 +38,26 @@ from fairmesh.task import Task
 class Run:
     peers: list[PeerResult]  # from the largest claim down
     fedavg: float | None  # plain FedAvg's score, in a run of `fedavg`
+
+    @property
+    def own_gains(self) -> list[float]:
+        """Not a number where the score is undefined."""
+        pairs = [(peer.own_standalone, peer.own_final) for peer in self.peers]
+        return [math.nan if alone is None or final is None else final - alone for alone, final in pairs]
+
+    @property
+    def pearson(self) -> float | None:
+        return scorecard(
+            [peer.standalone for peer in self.peers], [peer.final for peer in self.peers]
+        ).pearson
+
+    @property
+    def inversion(self) -> float:
+        """The most by which a lower tier's general model beats a higher one's."""
+        tiered = [(peer.tier, peer.final) for peer in self.peers if peer.tier is not None]
+        return max(
+            (low - high for a, high in tiered for b, low in tiered if a < b and low > high), default=0.0
+        )
 
 
 @dataclass(frozen=True)
@@ -47,31 +77,23 @@ class Bench:
         stored = json.loads(path.read_text())
         return Run([PeerResult(**peer) for peer in stored["peers"]], stored["fedavg"])
 
-    def admit(
-        self, work: Work, seed: int, parameters: dict[str, Any], cheats: Sequence[str] = ()
-    ) -> tuple[Experiment, dict[int, int], dict[int, int]]:
-        """The benchmark of `match` alone: each trusted member's effective rows and tier."""
-        experiment = experiment_for(
-            work, self.data, seed, {"name": "match", "parameters": parameters}, cheats
+    def admit(self, work: Work, seed: int, parameters: dict[str, Any], cheats: Sequence[str] = ()) -> Ledger:
+        return _admit(
+            experiment_for(work, self.data, seed, {"name": "match", "parameters": parameters}, cheats)
         )
-        simulator, _ = _network(experiment)
-        for core in simulator.cores:  # a fingerprint makes no use of it
-            core.state.remember(standalone=experiment.learner.initial)
-        ledger = simulator.chain.ledger
 
-        def stop_when_scored() -> None:
-            if ledger.epoch:
-                raise StopIteration
-
-        try:
-            simulator.run(stop_when_scored)
-        except StopIteration:
-            pass
-        return (
-            experiment,
-            {m: match.effective_rows(ledger.members[m]) for m in ledger.trusted},
-            match.tiers(ledger),
+    def inflate(self, work: Work, seed: int, parameters: dict[str, Any]) -> tuple[float, int]:
+        """An inflater's effective rows over the top honest member's, and how many members its lie costs a tier."""
+        lying = experiment_for(
+            work, self.data, seed, {"name": "match", "parameters": parameters}, ["inflate"]
         )
+        [cheat], peers = lying.accomplices, list(lying.peers)
+        rows = peers[cheat].samples
+        peers[cheat] = replace(peers[cheat], cheat=None, samples=rows.take(slice(max(1, len(rows) // 16))))
+        ledger, due = _admit(lying), match.tiers(_admit(replace(lying, peers=tuple(peers))))
+        believed = {member: match.effective_rows(ledger.members[member]) for member in ledger.trusted}
+        demoted = sum(tier > due.get(m, tier) for m, tier in match.tiers(ledger).items() if m != cheat)
+        return believed.pop(cheat, 0) / max(believed.values()), demoted
 
     def _measure(self, name: str, work: Work, seed: int, mechanism: dict[str, Any]) -> dict[str, Any]:
         experiment = experiment_for(work, self.data, seed, mechanism)
@@ -100,10 +122,53 @@ class Bench:
         return {"peers": [peer.model_dump() for peer in peers], "fedavg": fedavg}
 
 
-def run_unmasked(simulator: Simulator) -> None:
+def run_unmasked(simulator: Simulator, observe: Callable[[], None] = lambda: None) -> None:
     """Keystreams cancel exactly, so leaving them out changes no model, and saves time."""
     with patch("fairmesh.crypto.cpu.add_streams", lambda *arguments, **options: None):
-        simulator.run()
+        simulator.run(observe)
+
+
+def command_line(about: str) -> tuple[Bench, dict[str, Work], Callable[[str, str], None]]:
+    """The bench, the tasks to run, and a function that shows a named table."""
+    parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", type=Path, default=Path())
+    parser.add_argument("--cache", type=Path, help="where finished runs are kept")
+    parser.add_argument("--only", action="append", metavar="TEXT")
+    parser.add_argument("--tiny", action="store_true", help="a few seconds on built-in data")
+    parser.add_argument("--publish", action="store_true", help="also rewrite docs/fairness.md")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    cache = options.cache or Path(tempfile.mkdtemp())
+    if not options.cache:
+        atexit.register(shutil.rmtree, cache)
+    cache.mkdir(parents=True, exist_ok=True)
+    suite = {name: work for name, work in SUITE.items() if any(text in name for text in options.only or [""])}
+
+    def show(name: str, markdown: str) -> None:
+        print(markdown, end="\n\n", flush=True)
+        if options.publish:
+            publish("fairness.md", name, markdown)
+
+    return Bench(options.data, cache), TINY if options.tiny else suite, show
+
+
+class _Scored(Exception):
+    pass
+
+
+def _admit(experiment: Experiment) -> Ledger:
+    """The ledger after the benchmark of `match`."""
+    simulator, _ = _network(experiment)
+    for core in simulator.cores:  # a fingerprint makes no use of it
+        core.state.remember(standalone=experiment.learner.initial)
+
+    def stop_once_scored() -> None:
+        if simulator.chain.ledger.epoch:
+            raise _Scored
+
+    with suppress(_Scored):
+        simulator.run(stop_once_scored)
+    return simulator.chain.ledger
 
 
 def _network(experiment: Experiment) -> tuple[Simulator, Task]:

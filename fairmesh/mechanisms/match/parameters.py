@@ -25,7 +25,7 @@ class MatchParameters(Settings):
     # A fingerprint adds up this many runs of this many steps, and has at most this many numbers.
     runs: int = Field(default=2, ge=1, le=100)
     steps: int = Field(default=100, ge=1, le=10_000)
-    numbers: int = Field(default=1024, ge=1, le=4096)
+    numbers: int = Field(default=256, ge=1, le=4096)
     # A cosine that made-up rows can reach.
     chance: float = Field(default=0.2, gt=0, lt=1)
     # A member is expelled if its cosines stay below that, and below this share of what its claim predicts.
