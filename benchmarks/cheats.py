@@ -13,6 +13,7 @@ from statistics import mean
 from unittest.mock import patch
 
 import torch
+from fairmesh.mechanisms.guard.inquiry import Docket
 from figures import publish, table
 from machine import describe_machine
 
@@ -20,7 +21,6 @@ from fairmesh.lab.experiment import Experiment, prepare
 from fairmesh.lab.scenario import CHEATS, Scenario
 from fairmesh.lab.simulator import Simulator, in_memory
 from fairmesh.learning.learner import Weights
-from fairmesh.mechanisms.guard.inquiry import Docket
 from fairmesh.protocol.core.choices import Choices
 from fairmesh.protocol.ledger.state import Status
 from fairmesh.task import Outline

@@ -3,11 +3,11 @@
     python benchmarks/leakage.py --data DIR
 
 The attacker is the second-largest member. A row scores by the cosine between its gradient and what was revealed,
-less what the attacker would have expected to see. The figure is the AUC: 0.5 is a guess.
+less what the attacker would have expected to see. Sums are also attacked by the row's loss under the
+victim's last model. The figure is the AUC: 0.5 is a guess.
 """
 
 from itertools import pairwise
-from statistics import fmean
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ from fairmesh.mechanisms.match.parameters import MatchParameters
 from fairmesh.mechanisms.turn import Site
 
 TASKS = ("Fashion-MNIST pow", "Credit", "Wine pow", "Heart", "Digits pow")
+SIZES = ("smallest", "largest")
 SEEDS, ROWS = 2, 100  # rows of each kind
 
 
@@ -62,15 +63,22 @@ def from_sums(models: list[Weights], attacker: Site, rows: Samples) -> Tensor:
     return scores
 
 
+def from_model(model: Weights, reference: Weights, learner: Learner, rows: Samples) -> Tensor:
+    """By how much better than the attacker's own model a bought one fits each row."""
+    singles = [rows.take(slice(row, row + 1)) for row in range(len(rows))]
+    return torch.tensor([learner.loss(reference, row) - learner.loss(model, row) for row in singles])
+
+
 def attack(bench: Bench, work: Work, seed: int) -> list[float]:
-    """From the fingerprint and from the sums, on the smallest member and then on the largest."""
+    """The three attacks, on the smallest member and then on the largest."""
     experiment = experiment_for(work, bench.data, seed)
     simulator, _ = in_memory(experiment)
     sites, learner = [core.state.site for core in simulator.cores], experiment.learner
     ranked = sorted(range(len(sites)), key=lambda member: len(sites[member].samples))
     state, bought = simulator.cores[ranked[-2]].state, {0: learner.initial}
-    for core in simulator.cores:  # no attack makes use of it
-        core.state.remember(standalone=learner.initial)
+    for core in simulator.cores:
+        if core.state is not state:  # no attack makes use of the others' standalone models
+            core.state.remember(standalone=learner.initial)
 
     def watch() -> None:
         if state.checkpoint.general:
@@ -86,7 +94,13 @@ def attack(bench: Bench, work: Work, seed: int) -> list[float]:
         ]
         rows, truth = pool(drawn), [1] * len(drawn[0]) + [0] * len(drawn[1])
         models = [bought[number] for number in sorted(bought)]
-        scores = from_fingerprints(sites, state.site, victim, rows), from_sums(models, state.site, rows)
+        own = simulator.cores[victim].state.checkpoint.facts.records
+        last = bought[max(record.round for record in own if record.bands)]
+        scores = (
+            from_fingerprints(sites, state.site, victim, rows),
+            from_sums(models, state.site, rows),
+            from_model(last, state.turn().standalone, learner, rows),
+        )
         areas += [roc_auc_score(truth, each) for each in scores]
     return areas
 
@@ -100,9 +114,12 @@ def main() -> None:
     rows = []
     for name in (name for name in TASKS if name in suite):
         seeds = range(FIRST_UNSEEN_SEED, FIRST_UNSEEN_SEED + min(SEEDS, suite[name].seeds))
-        areas = zip(*(attack(bench, suite[name], seed) for seed in seeds), strict=True)
-        rows.append([name, *(f"{fmean(each):.2f}" for each in areas)])
-    header = ("Task", "Smallest: fingerprint", "Smallest: sums", "Largest: fingerprint", "Largest: sums")
+        areas = np.mean([attack(bench, suite[name], seed) for seed in seeds], 0)
+        rows += [
+            [name, size, *(f"{area:.2f}" for area in own)]
+            for size, own in zip(SIZES, areas.reshape(2, -1), strict=True)
+        ]
+    header = ("Task", "Member", "Fingerprint", "Sums, by gradient", "Sums, by loss")
     show("leakage", table(header, rows))
 
 

@@ -102,7 +102,7 @@ def prepare(scenario: Scenario, outline: Outline, choices: Choices) -> Experimen
         shards = split(rest, scenario.peers, scenario.split, scenario.samples, seed)
         parts = [(shard, like(shard, test, seed, _LIVE_ROWS)) for shard in shards]
     if scenario.probes and scenario.probes != PRIVATE_PROBES:
-        probes, remarks = assembly.read_public_probes(scenario.probes, learner, outline.data)
+        probes, remarks = assembly.read_public_probes(scenario.probes, learner, outline)
         notes += remarks
 
     levels = scenario.sharing or (choices.sharing,) * scenario.peers

@@ -2,17 +2,18 @@
 
 import math
 from dataclasses import replace
-from statistics import fmean, stdev
 
+import numpy as np
 import torch
 
-from fairmesh.learning.learner import Weights
+from fairmesh.learning import metrics
+from fairmesh.learning.learner import Learner, Weights
 from fairmesh.learning.samples import Samples
 from fairmesh.mechanisms.interface import Finish, Finisher
 from fairmesh.mechanisms.turn import Memory, Site, Turn
 
-EVIDENCE = 1.0  # standard errors by which another model must do better
-_FOLDS = 16  # the losses of parts of the validation rows show how sure their mean is
+EVIDENCE = 1.5  # standard errors by which another model must score better
+_FOLDS = 16  # of the jackknife that estimates them
 
 
 class Fitter(Finisher[Memory]):
@@ -20,36 +21,40 @@ class Fitter(Finisher[Memory]):
 
     def finish(self, turn: Turn[Memory], general: Weights) -> Finish:
         site = turn.site
-        if site.validation is None:
-            return Finish(general, general)
         models = candidates(site, general, turn.standalone)
-        choice = choose(site, models, site.validation)
+        choice = choose(site.learner, models, site.validation) if site.validation else next(iter(models))
         return Finish(general, models[choice], choice)
 
 
 def candidates(site: Site, general: Weights, standalone: Weights) -> dict[str, Weights]:
-    """The first is kept unless another is clearly better. With few rows to judge by, the blend is the safest."""
-    learner, name, tuned = site.learner, "general", general
+    """The first is the safest where there are few rows to judge by."""
+    learner, rows, models = site.learner, site.samples, {"general": general}
     if not learner.privacy:  # the budget leaves no room for more training
         last = (site.rounds - 1) / site.rounds
-        trained = learner.train(general, site.samples, progress=last, seed=site.seed_for("tuning"))
-        name, tuned = "tuned", learner.calibrate(trained, site.samples)
-    blend = replace(tuned, values=tuned.values.lerp(standalone.values, 0.5))
-    return {"blend": learner.calibrate(blend, site.samples), name: tuned, "standalone": standalone}
+        tuned = learner.train(general, rows, progress=last, seed=site.seed_for("tuning"))
+        models["tuned"] = learner.calibrate(tuned, rows)
+    nearest, models["standalone"] = models.get("tuned", general), standalone
+    blend = learner.calibrate(replace(nearest, values=nearest.values.lerp(standalone.values, 0.5)), rows)
+    # Deep networks that were trained apart can have a ridge of high loss between them.
+    ridge = learner.loss(blend, rows) > max(learner.loss(end, rows) for end in (nearest, standalone))
+    return models if ridge else {"blend": blend} | models
 
 
-def choose(site: Site, models: dict[str, Weights], rows: Samples) -> str:
-    folds = [rows.take(part) for part in torch.arange(len(rows)).tensor_split(min(_FOLDS, len(rows)))]
-    losses = {name: [site.learner.loss(model, fold) for fold in folds] for name, model in models.items()}
-    chosen = next(iter(models))
-    for name in sorted(losses, key=lambda name: -fmean(losses[name])):
-        if _is_clearly_lower(losses[name], losses[chosen]):
+def choose(learner: Learner, models: dict[str, Weights], rows: Samples) -> str:
+    """By the task's own score. The loss would prefer a timid model to an overconfident one that is right more."""
+    folds = min(_FOLDS, len(rows))
+    kept = [torch.arange(len(rows)) % folds != fold for fold in range(folds)]
+    outputs = {name: learner.outputs(model, rows.inputs) for name, model in models.items()}
+    scores = {
+        name: [metrics.score(learner.schema, learner.recipe, own[rest], rows.targets[rest]) for rest in kept]
+        for name, own in outputs.items()
+    }
+    defined = all(learner.metric in part for parts in scores.values() for part in parts)
+    metric = learner.metric if defined else "accuracy"  # AUC needs two classes
+    series = {name: np.array([part.get(metric, 0) for part in parts]) for name, parts in scores.items()}
+    chosen = next((name for name in models if outputs[name].isfinite().all()), "standalone")
+    for name in models:
+        gains = series[name] - series[chosen]
+        if gains.mean() > EVIDENCE * gains.std() * math.sqrt(folds - 1):
             chosen = name
     return chosen
-
-
-def _is_clearly_lower(losses: list[float], others: list[float]) -> bool:
-    gains = [other - loss for loss, other in zip(losses, others, strict=True)]
-    if not all(map(math.isfinite, gains)):  # one of the two has diverged
-        return all(map(math.isfinite, losses))
-    return len(gains) > 1 and fmean(gains) > EVIDENCE * stdev(gains) / math.sqrt(len(gains))

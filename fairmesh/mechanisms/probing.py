@@ -80,7 +80,9 @@ def usable_sample(scorer: Scorer, sample: PublicProbes) -> tuple[PublicProbes | 
 
     Leaving labels unread is not enough: a member that has the file could still answer with them.
     """
-    if scorer.uses_probes and not scorer.uses_labels and sample.targets is not None:
+    if not scorer.uses_probes:
+        return None, ["this mechanism needs no public sample, so --probes goes unused"]
+    if not scorer.uses_labels and sample.targets is not None:
         return None, [
             "the public sample has labels, which a member could copy, so private probes take its place"
         ]

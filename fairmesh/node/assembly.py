@@ -10,9 +10,10 @@ from fairmesh.learning.lots import set_aside
 from fairmesh.learning.probes.settings import PRIVATE_COUNT
 from fairmesh.learning.recipe import Recipe, builtin_recipe, draft, load_recipe, read_inputs
 from fairmesh.learning.samples import Samples
-from fairmesh.learning.schema import DataSettings, Schema
+from fairmesh.learning.schema import Schema
 from fairmesh.learning.settings import ModelSettings, PrivateTraining, default_model, default_training
 from fairmesh.mechanisms.catalog import build_mechanism, parameters_of
+from fairmesh.mechanisms.probing import usable_sample
 from fairmesh.mechanisms.turn import PublicProbes, Site, derive_seed
 from fairmesh.protocol.core.choices import Choices
 from fairmesh.protocol.ledger.state import Terms
@@ -98,9 +99,14 @@ def terms_of(task: Task, learner: Learner) -> Terms:
     )
 
 
-def read_public_probes(source: str, learner: Learner, data: DataSettings) -> tuple[PublicProbes, list[str]]:
-    rows = read_inputs(source, learner.schema, data, learner.recipe)
-    return PublicProbes(rows.inputs, rows.targets), rows.notes
+def read_public_probes(
+    source: str, learner: Learner, outline: Outline
+) -> tuple[PublicProbes | None, list[str]]:
+    rows = read_inputs(source, learner.schema, outline.data, learner.recipe)
+    sample, remarks = usable_sample(
+        build_mechanism(outline.mechanism).scorer, PublicProbes(rows.inputs, rows.targets)
+    )
+    return sample, rows.notes + remarks
 
 
 def hash_probes(probes: PublicProbes | None) -> str | None:

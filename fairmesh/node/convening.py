@@ -40,9 +40,9 @@ def draft_task(
     loaded = read(source, schema, outline.data, learner.recipe)  # an edited schema must still fit
     notes += loaded.notes
     if probes:
-        public, remarks = assembly.read_public_probes(probes, learner, outline.data)
+        public, remarks = assembly.read_public_probes(probes, learner, outline)
         notes += remarks
-        if public.targets is not None:
+        if public and public.targets is not None:
             notes.append("the probes have labels: scores will be sharper, but a member could copy them")
     task = assembly.finish_task(outline, accounts, learner, public)
     assembly.build_site(task, learner, "the convener", loaded.train, None, public)  # as `join` will

@@ -42,7 +42,7 @@ def prepare_node(
         )
     learner = assembly.build_learner(task, task.data_schema, choices)
     loaded = read(source, task.data_schema, data, learner.recipe)
-    public, remarks = assembly.read_public_probes(probes, learner, task.data) if probes else (None, [])
+    public, remarks = assembly.read_public_probes(probes, learner, task) if probes else (None, [])
     site = assembly.build_site(
         task, learner, name, *assembly.split_own(loaded.train, loaded.test, name, task.seed), public
     )

@@ -89,8 +89,8 @@ def test_another_members_state_and_a_later_format_are_refused(store, tmp_path):
     with pytest.raises(FairmeshError, match="another member"):
         reopened(tmp_path, "you")
     manifest = tmp_path / "state" / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
-    with pytest.raises(FairmeshError, match="version 2"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
+    with pytest.raises(FairmeshError, match="version 3"):
         reopened(tmp_path)
 
 
