@@ -91,6 +91,8 @@ interface ILedger {
     error BadOffer(uint256 value);
     /// @notice The key was offered before.
     error KeyReused(bytes32 key);
+    /// @notice A review's vote is unknown, or its note is too long.
+    error BadReview(uint256 value);
     /// @notice A list of digests or keys is not 1 to 1,024 words.
     error BadLength(uint256 length);
 
@@ -168,8 +170,14 @@ interface ILedger {
     /// @notice Answers in Acking: the sender has stored what it buys.
     function ack(bytes32 step, bytes calldata signature) external;
 
-    /// @notice Answers in Releasing, with the buyers' encrypted keys. The last release settles the round.
+    /// @notice Answers in Releasing, with the buyers' encrypted keys. Without reviews, the last one settles.
     function release(bytes32 step, bytes calldata keys, bytes calldata signature) external;
+
+    /// @notice Answers in one pass of Reviewing. One vote to continue brings a second pass; any more, or a discard,
+    /// take a majority of the roster. Otherwise the round settles.
+    /// @param vote 0 to accept the sum, 1 to continue, 2 to discard it.
+    /// @param note Public, and meaningful to nodes only.
+    function review(bytes32 step, uint8 vote, bytes calldata note, bytes calldata signature) external;
 
     /// @notice Ends a phase whose deadline has passed. Members race to send it, so early or stale it does nothing.
     function advance(bytes32 step, bytes calldata signature) external;
@@ -188,7 +196,8 @@ interface ILedger {
             uint32 benchmarkEvery,
             uint32 patience,
             uint32 muster,
-            uint32 budget
+            uint32 budget,
+            uint8 reviews
         );
 
     /// @notice Binds signatures to this task, in this contract, on this chain.

@@ -158,6 +158,13 @@ contract Ledger is Benchmark, Rounds {
         _proceed(false);
     }
 
+    /// @inheritdoc ILedger
+    function review(bytes32 step, uint8 vote, bytes calldata note, bytes calldata signature) external {
+        _answer(_accept(abi.encode(step, vote, note), signature), step, Phase.Reviewing);
+        _review(vote, note.length);
+        _proceed(false);
+    }
+
     // A skewed clock can cost a straggler its turn, as censorship can.
     // slither-disable-start timestamp
     /// @inheritdoc ILedger
@@ -182,7 +189,8 @@ contract Ledger is Benchmark, Rounds {
         else if (closing == Phase.Readying) _closeReadying();
         else if (closing == Phase.Summing) _proceedOrRetry(Phase.Acking);
         else if (closing == Phase.Acking) _proceedOrRetry(Phase.Releasing);
-        else _closeReleasing();
+        else if (closing == Phase.Releasing) _closeReleasing();
+        else _closeReviewing();
         _proceed(false);
     }
 }

@@ -29,6 +29,8 @@ abstract contract Phases is Signatures {
     /// @inheritdoc ILedger
     uint64 public deadline;
     uint64 internal _began;
+    uint8 internal _passes; // of the present review, that are over
+    uint40 internal _discarded;
     /// @inheritdoc ILedger
     bytes32 public currentStep;
     /// @inheritdoc ILedger
@@ -36,7 +38,7 @@ abstract contract Phases is Signatures {
 
     uint256 internal _answers;
     uint256 internal _pace; // how long the last readying phase took, plus one; 0 before the first
-    uint256 internal _barred; // withheld a release, so left out of this round
+    uint256 internal _barred; // not waited for: withheld a release, or missed a review
     mapping(bytes32 step => Ballot shunning) internal _ballots;
 
     /// @inheritdoc ILedger
@@ -44,6 +46,7 @@ abstract contract Phases is Signatures {
         set = _eligible() & ~_answered();
         if (_isOpen()) set &= ~away;
         if (phase == Phase.Readying) set &= ~_shunned();
+        if (phase == Phase.Reviewing) set &= ~_barred;
     }
 
     function _answer(uint256 member, bytes32 step, Phase expected) internal {
@@ -87,7 +90,8 @@ abstract contract Phases is Signatures {
         emit PhaseBegan(next, currentRound, attempt, currentStep);
         if (nextPanel != 0 && next != Phase.Tallying) {
             // Doubling lets a large model on a slow link get through in the end.
-            _setDeadline(block.timestamp + (uint256(terms.patience) << Math.min(attempt - 1, _MAX_DOUBLINGS)));
+            uint256 doublings = Math.min(uint256(attempt) - 1 + _passes, _MAX_DOUBLINGS);
+            _setDeadline(block.timestamp + (uint256(terms.patience) << doublings));
         }
     }
 
@@ -95,7 +99,7 @@ abstract contract Phases is Signatures {
     function _beginNext(bool benchmarkDue) internal {
         attempt = 1;
         bool newcomers = having[Status.Candidate] & ~away != 0;
-        if (settled == terms.rounds) _begin(Phase.Finished, 0);
+        if (settled == terms.rounds || _discarded >= terms.rounds + uint256(memberCount)) _begin(Phase.Finished, 0);
         else if (newcomers || benchmarkDue || _trusted().size() < MIN_ROSTER) _begin(Phase.Probing, 0);
         else _begin(Phase.Readying, 0);
     }

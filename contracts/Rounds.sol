@@ -7,19 +7,22 @@ import {Levels} from "./libraries/Levels.sol";
 import {Math} from "./libraries/Math.sol";
 import {Sets} from "./libraries/Sets.sol";
 import {Markets} from "./Markets.sol";
-import {Exclusion, Member, Outcome, Phase, Trade} from "./Types.sol";
+import {Exclusion, Member, Outcome, Phase, Trade, Vote} from "./Types.sol";
 
 /// @title Rounds
-/// @notice A round's four phases, from the offers to the settlement.
+/// @notice A round's phases, from the offers to the settlement.
 abstract contract Rounds is Markets {
     using Ballots for Ballot;
     using Bytes for bytes;
     using Sets for uint256;
 
     uint256 private constant _MAX_NOTE_BYTES = 8192;
+    uint256 private constant _MAX_REVIEW_BYTES = 65_536;
     uint256 private constant _MAX_WORDS = 1024; // in a list of digests or keys
 
     uint256 private _abstaining; // the set whose latest offer had no levels
+    uint16 private _continuing; // votes in the present pass of a review
+    uint16 private _discarding;
     mapping(uint256 offset => mapping(uint256 member => uint256 word)) private _levels;
     mapping(bytes32 key => bool used) private _keys;
 
@@ -71,9 +74,38 @@ abstract contract Rounds is Markets {
 
     function _closeReleasing() internal {
         uint256 withholders = _markMissing();
-        if (withholders == 0) _settle();
-        else _fine(withholders.ids());
-        _end(withholders == 0 ? Outcome.Settled : Outcome.Withheld, withholders);
+        if (withholders != 0) {
+            _fine(withholders.ids());
+            _end(Outcome.Withheld, withholders);
+        } else if (terms.reviews != 0) {
+            _barred = 0;
+            _begin(Phase.Reviewing, panel);
+        } else {
+            _settle();
+        }
+    }
+
+    function _review(uint8 vote, uint256 noteLength) internal {
+        require(vote <= uint8(Vote.Discard), BadReview(vote));
+        require(noteLength <= _MAX_REVIEW_BYTES, BadReview(noteLength));
+        if (vote == uint8(Vote.Continue)) ++_continuing;
+        else if (vote == uint8(Vote.Discard)) ++_discarding;
+    }
+
+    function _closeReviewing() internal {
+        _barred |= _markMissing();
+        uint256 needed = panel.majority();
+        bool discarded = _discarding >= needed;
+        bool continued = !discarded && _passes + 1 < terms.reviews && _continuing >= (_passes == 0 ? 1 : needed);
+        (_continuing, _discarding, _passes) = (0, 0, continued ? _passes + 1 : 0);
+        if (discarded) {
+            ++_discarded;
+            _end(Outcome.Discarded, 0);
+        } else if (continued) {
+            _begin(Phase.Reviewing, panel);
+        } else {
+            _settle();
+        }
     }
 
     function _requireWords(uint256 length) internal pure {
@@ -112,6 +144,7 @@ abstract contract Rounds is Markets {
         }
         pool = pool + paidIn - paidOut;
         ++settled;
+        _end(Outcome.Settled, 0);
     }
 
     /// @dev A withholder pays for what it bought, and earns nothing.

@@ -32,7 +32,8 @@ enum Phase {
     Summing,
     Acking,
     Releasing,
-    Finished
+    Finished,
+    Reviewing // follows Releasing; its number is part of each step, so it came last
 }
 
 enum Topic {
@@ -49,7 +50,14 @@ enum Exclusion {
 enum Outcome {
     Settled,
     TooFew,
-    Withheld
+    Withheld,
+    Discarded
+}
+
+enum Vote {
+    Accept,
+    Continue, // to another pass of the review
+    Discard
 }
 
 struct Terms {
@@ -64,6 +72,7 @@ struct Terms {
     uint32 muster; // seconds for which a quorum of founders waits for the rest
     uint32 budget; // credits escrowed for each round's wages; in the open market only
     uint32[] prices; // the market's own figures, as its library lays them out
+    uint8 reviews; // the most passes of review between a round's release and its payment
 }
 
 /// @dev A member mints under 2^72 credits, at most twice, and the escrow is under 2^64, so no amount nears 2^120.

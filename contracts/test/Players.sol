@@ -40,7 +40,7 @@ abstract contract Players {
         address[] memory founders = new address[](_FOUNDERS);
         for (uint256 i = 0; i < _FOUNDERS; ++i) founders[i] = VM.addr(i + 1);
         uint32 budget = market == Market.Open ? BUDGET : 0;
-        Terms memory terms = Terms("task", ROUNDS, 2, 1000, market, 3000, 2, 10, 60, budget, _pricesOf(market));
+        Terms memory terms = Terms("task", ROUNDS, 2, 1000, market, 3000, 2, 10, 60, budget, _pricesOf(market), 0);
         ledger = new Ledger(terms, founders);
     }
 

@@ -150,7 +150,7 @@ def gas_limit(kind: type[calls.Call], size: int, members: int, terms: Terms) -> 
         gas += 55_000 * members + 1_100 * members**2
     elif kind is calls.Vouch:  # may mint a balance
         gas += 15_000 * members
-    elif kind is calls.Release:
+    elif kind in (calls.Release, calls.Review):  # may settle the round
         gas += 35_000 * members
     return gas
 

@@ -1,5 +1,6 @@
 """Why a member was removed or missed a round, as far as the public ledger shows it."""
 
+from fairmesh.explorer.reviews import last_charge
 from fairmesh.protocol.ledger.opinions import SCALE, Topic, opinion_of
 from fairmesh.protocol.ledger.state import Exclusion, Ledger, Market, Outcome, Round, Status, majority
 
@@ -8,7 +9,11 @@ EXCLUSIONS = {
     Exclusion.SHUNNED: "the others left it out",
     Exclusion.OUTSIZED: "its update was far larger than the median member's",
 }
-VOIDS = {Outcome.TOO_FEW: "too few took part", Outcome.WITHHELD: "a member withheld its keys"}
+VOIDS = {
+    Outcome.TOO_FEW: "too few took part",
+    Outcome.WITHHELD: "a member withheld its keys",
+    Outcome.DISCARDED: "a majority discarded its sum",
+}
 
 
 def removal(ledger: Ledger, member: int) -> str | None:
@@ -24,7 +29,8 @@ def removal(ledger: Ledger, member: int) -> str | None:
     if entry.status == Status.DISMISSED:
         rows = [ledger.members[other].opinions[Topic.CONDUCT] for other in ledger.trusted]
         against = sum(opinion_of(row, member).disbelief > SCALE // 2 for row in rows)
-        return f"{against} of the {len(rows)} other trusted members distrusted its conduct in rounds"
+        votes = f"{against} of the {len(rows)} other trusted members distrusted its conduct in rounds"
+        return ": ".join(filter(None, (votes, last_charge(ledger, member))))
     return "it chose to leave" if entry.status == Status.LEFT else None
 
 

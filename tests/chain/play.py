@@ -10,7 +10,7 @@ from fairmesh.chain.client import LedgerClient, deploy
 from fairmesh.protocol.ledger import calls
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion, pack_row
 from fairmesh.protocol.ledger.prices import BandPrices, MatchPrices
-from fairmesh.protocol.ledger.state import Market, Phase, Terms
+from fairmesh.protocol.ledger.state import Market, Phase, Terms, Vote
 from fairmesh.protocol.ledger.twin import benchmark, phases
 
 WORD = bytes(range(32))
@@ -53,6 +53,8 @@ def answer(ledger, member, **changes):
             call = calls.Ack(step)
         case Phase.RELEASING:
             call = calls.Release(step, WORD * len(ledger.panel))
+        case Phase.REVIEWING:
+            call = calls.Review(step, Vote.ACCEPT, b"")
     return replace(call, **changes)
 
 

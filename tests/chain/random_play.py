@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from fairmesh.protocol.ledger import calls
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion, pack_row
 from fairmesh.protocol.ledger.prices import MAX_TIERS, MatchPrices
-from fairmesh.protocol.ledger.state import Market, Phase, Status, to_bitmap
+from fairmesh.protocol.ledger.state import Market, Phase, Status, Vote, to_bitmap
 from fairmesh.protocol.ledger.twin import phases
 from tests.chain.play import BAND_PRICES, MATCH_PRICES, WORD, account, answer, registration, terms
 
@@ -26,7 +26,8 @@ EDGES = {
     "name": NAMES,
     "step": [WORD],
     "key": [bytes(32)],
-    "note": [bytes(8192), bytes(8193)],
+    "note": [bytes(8192), bytes(8193), bytes(65_536), bytes(65_537)],
+    "vote": [3, 255],
     "keys": [b"", bytes(33), bytes(32 * 1024), bytes(32 * 1025)],
     "opinions": [b"", bytes(3), bytes(52), *(pack_row([Opinion(6000, d)]) for d in (4000, 4001, 2**16 - 1))],
 }
@@ -44,6 +45,7 @@ def random_terms(rng, market):
         benchmark_every=rng.choice([0, 0, 1, 3]),
         budget=rng.choice([0, 9, 60, 60, MOST]) if market == Market.OPEN else 0,
         prices=random_prices(rng, market),
+        reviews=0 if market == Market.MATCH else rng.choice([0, 1, 3]),  # its many branches need the moves
     )
 
 
@@ -73,7 +75,7 @@ def bad_terms():
     founders = terms(3).founders
     for name in ("rounds", "tensors", "parameters", "patience", "muster"):
         yield terms(3, **{name: 0})
-    yield from (terms(3, threshold=SCALE + 1), terms(3, budget=1), terms(2))
+    yield from (terms(3, threshold=SCALE + 1), terms(3, budget=1), terms(3, reviews=256), terms(2))
     yield replace(terms(3), founders=founders + founders[1:2])
     zeros = ("price", "least", "steep_gap", "gradual_gap", "wide_model", "most_relief", "vesting")
     for change in (*({name: 0} for name in zeros), {"least": 65}, {"steep": 64}, {"price": MOST + 1}):
@@ -132,6 +134,9 @@ class RandomPlayers:
                 shunned = [self.suspect] * (rng.random() < 0.6) + [rng.randrange(len(ledger.members))]
                 offer = {"levels": self._levels(), "shunned": to_bitmap(shunned), **self._payments()}
                 return member, answer(ledger, member, **offer)
+            case Phase.REVIEWING:  # most members of a step vote alike
+                chance = random.Random(ledger.step) if rng.random() < 0.7 else rng
+                return member, answer(ledger, member, vote=chance.choice(list(Vote)))
         return member, answer(ledger, member)
 
     def _register(self, member):

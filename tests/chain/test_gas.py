@@ -7,7 +7,7 @@ import pytest
 
 from fairmesh.chain.rpc import TRANSACTION_GAS_CAP
 from fairmesh.protocol.ledger import calls
-from fairmesh.protocol.ledger.state import Market, Outcome, Phase, majority
+from fairmesh.protocol.ledger.state import Market, Outcome, Phase, Vote, majority
 from tests.chain.bare_evm import bare_evm
 from tests.chain.play import WORD, account, answer, beliefs, convened, next_member, terms
 
@@ -117,6 +117,17 @@ async def test_limits_cover_the_longest_arguments_and_fining_everyone(evm):
     await meter.play_until(Phase.RELEASING)
     await meter.expire()
     assert meter.ledger.history[0].outcome == Outcome.WITHHELD
+
+
+@pytest.mark.parametrize("size", [3, 20])
+async def test_limits_cover_the_longest_review_that_settles_the_round(evm, size):
+    meter = Meter(evm, await convened(evm, terms(size, Market.MATCH, reviews=2)))
+    await meter.play_until(Phase.REVIEWING)
+    for member in range(size):
+        await meter.send(member, answer(meter.ledger, member, vote=Vote.CONTINUE))
+    await meter.play_until(Phase.REVIEWING, awaiting=1)
+    await meter.send(size - 1, answer(meter.ledger, size - 1, note=b"\xff" * 65_536))
+    assert meter.ledger.settled == 1
 
 
 @pytest.mark.parametrize("size", [4, 20])

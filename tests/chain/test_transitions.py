@@ -14,7 +14,7 @@ from tests.chain.test_twin import Game
 
 @pytest.mark.parametrize("phase", Phase)
 def test_a_move_outside_the_table_is_refused_and_changes_nothing(phase):
-    ledger = Game(3, rounds=1).until(phase).ledger
+    ledger = Game(3, rounds=1, reviews=1).until(phase).ledger
     before = copy.deepcopy(ledger)
     for cause in set(Cause) - set(TRANSITIONS[phase]):
         with pytest.raises(IllegalMove, match=phase.name.lower()):
@@ -30,9 +30,10 @@ def test_the_twin_goes_where_the_table_says(monkeypatch):
 
 
 def test_a_benchmark_or_a_round_can_be_entered_only_at_its_start():
-    for before, phase in itertools.pairwise(Phase):
-        if phase not in (Phase.PROBING, Phase.READYING):
-            assert [source for source, moves in TRANSITIONS.items() if phase in moves.values()] == [before]
+    for before, phase in itertools.pairwise(TRANSITIONS):
+        if phase not in (Phase.PROBING, Phase.READYING, Phase.FINISHED):
+            sources = {source for source, moves in TRANSITIONS.items() if phase in moves.values()}
+            assert sources - {phase} == {before}
 
 
 def test_the_diagram_in_the_docs_is_current():

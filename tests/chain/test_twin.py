@@ -210,13 +210,13 @@ def test_a_silent_member_costs_a_retry_with_fresh_keys_and_twice_the_time():
     ("phase", "other"), [pair for pair in itertools.product(Phase, WORKING_PHASES) if pair[0] != pair[1]]
 )
 def test_no_call_is_taken_out_of_its_phase(phase, other):
-    game = Game(3, rounds=1).until(phase)
-    game.refuses("WrongPhase", 0, answer(Game(3).until(other).ledger, 0, step=game.ledger.step))
+    game = Game(3, rounds=1, reviews=1).until(phase)
+    game.refuses("WrongPhase", 0, answer(Game(3, reviews=1).until(other).ledger, 0, step=game.ledger.step))
 
 
 @pytest.mark.parametrize("phase", WORKING_PHASES)
 def test_a_phase_takes_one_fresh_answer_from_each_eligible_member(phase):
-    game = Game(4)
+    game = Game(4, reviews=1)
     game.answer(0, 1, 2)
     game.expire()
     call = answer(game.until(phase).ledger, 0)

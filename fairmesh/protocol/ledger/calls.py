@@ -15,6 +15,7 @@ Address = Annotated[str, "address"]
 Bytes = Annotated[bytes, "bytes"]
 Bytes32 = Annotated[bytes, "bytes32"]
 Flag = Annotated[bool, "bool"]
+Uint8 = Annotated[int, "uint8"]
 Uint16 = Annotated[int, "uint16"]
 Uint32 = Annotated[int, "uint32"]
 Uint256 = Annotated[int, "uint256"]
@@ -132,6 +133,12 @@ class Ack(PhaseCall):
 @dataclass(frozen=True)
 class Release(PhaseCall):
     keys: Bytes
+
+
+@dataclass(frozen=True)
+class Review(PhaseCall):
+    vote: Uint8
+    note: Bytes  # public, and meaningful to nodes only
 
 
 @dataclass(frozen=True)

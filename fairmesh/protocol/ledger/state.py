@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from fairmesh.protocol.ledger.calls import PhaseCall, Ready
+from fairmesh.protocol.ledger.calls import PhaseCall, Ready, Review
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion, Topic
 
 BANDS = 64
@@ -41,6 +41,7 @@ class Phase(IntEnum):
     ACKING = 7
     RELEASING = 8
     FINISHED = 9
+    REVIEWING = 10  # follows releasing; its number is part of each step, so it came last
 
 
 class Exclusion(IntEnum):
@@ -55,6 +56,15 @@ class Outcome(IntEnum):
     SETTLED = 0
     TOO_FEW = 1
     WITHHELD = 2
+    DISCARDED = 3
+
+
+class Vote(IntEnum):
+    """In one pass of a round's review."""
+
+    ACCEPT = 0
+    CONTINUE = 1  # to another pass
+    DISCARD = 2
 
 
 class Event(NamedTuple):
@@ -78,6 +88,7 @@ class Terms:
     muster: int  # seconds for which a quorum of founders waits for the rest
     budget: int = 0  # credits escrowed for each round's wages; in the open market only
     prices: tuple[int, ...] = ()  # the market's own figures, as prices.py lays them out
+    reviews: int = 0  # the most passes of review between a round's release and its payment
 
 
 @dataclass
@@ -140,6 +151,7 @@ class Round:
     step: bytes = b""  # of its summing phase, which binds the roster and every key
     digests: dict[int, bytes] = field(default_factory=dict)
     releases: dict[int, bytes] = field(default_factory=dict)
+    reviews: list[dict[int, Review]] = field(default_factory=list)  # each pass that is over
     outcome: Outcome | None = None
 
 
@@ -159,13 +171,14 @@ class Ledger:
     round: int = 1
     attempt: int = 1
     settled: int = 0
+    discarded: int = 0
     began: int = 0
     deadline: int = 0  # 0 until it is set
     time_limit: int = 0  # seconds from the deadline's setting to the deadline
     pace: int = 0  # how long the last readying phase took, plus one; 0 before the first
     panel: set[int] = field(default_factory=set)  # who may answer, in a phase closed to others
     answers: dict[int, PhaseCall] = field(default_factory=dict)
-    barred: set[int] = field(default_factory=set)  # withheld a release, so left out of this round
+    barred: set[int] = field(default_factory=set)  # not waited for: withheld a release, or missed a review
 
     pool: int = 0  # dust and fines, paid out in the next settled round; or the escrowed budget
     supply: int = 0

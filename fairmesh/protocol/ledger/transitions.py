@@ -13,7 +13,8 @@ class Cause(Enum):
     TOO_FEW = "too few members"
     BENCHMARK_DUE = "a benchmark is due"
     ROUND_DUE = "a round is due"
-    ALL_SETTLED = "the last round settled"
+    REVIEW_DUE = "a pass of review is due"
+    ALL_SETTLED = "no round is left"
 
 
 TRANSITIONS = {
@@ -31,6 +32,13 @@ TRANSITIONS = {
     Phase.SUMMING: {Cause.ANSWERED: Phase.ACKING, Cause.MISSING: Phase.READYING},
     Phase.ACKING: {Cause.ANSWERED: Phase.RELEASING, Cause.MISSING: Phase.READYING},
     Phase.RELEASING: {
+        Cause.REVIEW_DUE: Phase.REVIEWING,
+        Cause.BENCHMARK_DUE: Phase.PROBING,
+        Cause.ROUND_DUE: Phase.READYING,
+        Cause.ALL_SETTLED: Phase.FINISHED,
+    },
+    Phase.REVIEWING: {
+        Cause.REVIEW_DUE: Phase.REVIEWING,
         Cause.BENCHMARK_DUE: Phase.PROBING,
         Cause.ROUND_DUE: Phase.READYING,
         Cause.ALL_SETTLED: Phase.FINISHED,

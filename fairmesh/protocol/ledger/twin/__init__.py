@@ -31,6 +31,7 @@ _HANDLERS: dict[type[calls.Call], Callable[[Ledger, int, Any], None]] = {
     calls.Summed: rounds.summed,
     calls.Ack: rounds.ack,
     calls.Release: rounds.release,
+    calls.Review: rounds.review,
     calls.Advance: membership.require_active,
 }
 
@@ -44,6 +45,7 @@ _CLOSERS: dict[Phase, Callable[[Ledger, int], None]] = {
     Phase.SUMMING: rounds.proceed_or_retry,
     Phase.ACKING: rounds.proceed_or_retry,
     Phase.RELEASING: rounds.close_releasing,
+    Phase.REVIEWING: rounds.close_reviewing,
 }
 
 
@@ -52,7 +54,7 @@ def convene(terms: Terms, domain: bytes, now: int) -> Ledger:
     require(MIN_ROSTER <= len(set(founders)) == len(founders) <= MAX_MEMBERS, "BadTerms")
     require(min(terms.rounds, terms.tensors, terms.parameters, terms.patience, terms.muster) > 0, "BadTerms")
     require(not terms.budget or terms.market == Market.OPEN, "BadTerms")
-    require(0 <= terms.threshold <= SCALE, "BadTerms")
+    require(0 <= terms.threshold <= SCALE and 0 <= terms.reviews < 256, "BadTerms")
     require(all(0 <= figure <= payments.MAX_AMOUNT for figure in (terms.budget, *terms.prices)), "BadTerms")
     require(prices.are_sound(terms.market, terms.prices), "BadTerms")
     budget = terms.budget * terms.rounds

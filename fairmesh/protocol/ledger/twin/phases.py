@@ -64,6 +64,8 @@ def awaited(ledger: Ledger) -> set[int]:
     waiting = eligible(ledger) - answered(ledger)
     if ledger.phase in _ELIGIBLE:
         waiting = {member for member in waiting if not ledger.members[member].away}
+    if ledger.phase == Phase.REVIEWING:
+        return waiting - ledger.barred
     return waiting - shunned(ledger) if ledger.phase == Phase.READYING else waiting
 
 
@@ -111,7 +113,8 @@ def start(ledger: Ledger, now: int) -> None:
         ledger.probing_step = ledger.step
     if ledger.panel and ledger.phase != Phase.TALLYING:
         # Doubling lets a large model on a slow link get through in the end.
-        time_limit = ledger.terms.patience << min(ledger.attempt - 1, _MAX_DOUBLINGS)
+        passes = len(ledger.sealed.reviews) if ledger.sealed else 0
+        time_limit = ledger.terms.patience << min(ledger.attempt - 1 + passes, _MAX_DOUBLINGS)
         _set_deadline(ledger, now + time_limit, time_limit)
 
 
@@ -130,7 +133,8 @@ def move_on(ledger: Ledger, now: int, *, benchmark_due: bool = False) -> None:
     """Between rounds: stop, benchmark or train."""
     ledger.attempt = 1
     newcomers = any(not ledger.members[member].away for member in ledger.having(Status.CANDIDATE))
-    if ledger.settled == ledger.terms.rounds:
+    hopeless = ledger.discarded >= ledger.terms.rounds + len(ledger.members)
+    if ledger.settled == ledger.terms.rounds or hopeless:
         move(ledger, Cause.ALL_SETTLED, now)
     elif newcomers or benchmark_due or len(ledger.trusted) < MIN_ROSTER:
         move(ledger, Cause.BENCHMARK_DUE, now)

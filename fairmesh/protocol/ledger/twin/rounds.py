@@ -1,14 +1,25 @@
-"""A round's four phases, from the offers to the settlement."""
+"""A round's phases, from the offers to the settlement."""
 
 from fairmesh.protocol.ledger import calls
 from fairmesh.protocol.ledger.opinions import upper_median
-from fairmesh.protocol.ledger.state import Exclusion, Ledger, Market, Outcome, Phase, Round, to_bitmap
+from fairmesh.protocol.ledger.state import (
+    Exclusion,
+    Ledger,
+    Market,
+    Outcome,
+    Phase,
+    Round,
+    Vote,
+    majority,
+    to_bitmap,
+)
 from fairmesh.protocol.ledger.transitions import Cause
 from fairmesh.protocol.ledger.twin import markets, payments, phases
 from fairmesh.protocol.ledger.twin.phases import require, require_turn
 
 MAX_LEVEL = 65
 MAX_NOTE_BYTES = 8192
+MAX_REVIEW_BYTES = 65_536
 MAX_WORDS = 1024  # in a list of digests or keys
 _LEVELS_ABOVE_MEDIAN = 2  # a level is a factor of 16
 
@@ -44,6 +55,12 @@ def release(ledger: Ledger, member: int, call: calls.Release) -> None:
     _require_words(call.keys)
     ledger.answers[member] = call
     current(ledger).releases[member] = call.keys
+
+
+def review(ledger: Ledger, member: int, call: calls.Review) -> None:
+    require_turn(ledger, member, call, Phase.REVIEWING)
+    require(call.vote <= Vote.DISCARD and len(call.note) <= MAX_REVIEW_BYTES, "BadReview")
+    ledger.answers[member] = call
 
 
 def current(ledger: Ledger) -> Round:
@@ -97,7 +114,30 @@ def close_releasing(ledger: Ledger, now: int) -> None:
             ledger.pool += fine
             ledger.emit("MemberFined", member, fine)
         _end(ledger, Outcome.WITHHELD, now, barred=withholders)
-        return
+    elif ledger.terms.reviews:
+        ledger.barred = set()
+        phases.move(ledger, Cause.REVIEW_DUE, now, ledger.panel)
+    else:
+        _settle(ledger, now)
+
+
+def close_reviewing(ledger: Ledger, now: int) -> None:
+    """One member can ask for a second pass. Any more, or a discard, take a majority of the roster."""
+    missing, passes = phases.awaited(ledger), current(ledger).reviews
+    phases.mark_missing(ledger)
+    passes.append({m: call for m, call in ledger.answers.items() if isinstance(call, calls.Review)})
+    votes, needed = [call.vote for call in passes[-1].values()], majority(len(ledger.panel))
+    if votes.count(Vote.DISCARD) >= needed:
+        ledger.discarded += 1
+        _end(ledger, Outcome.DISCARDED, now)
+    elif len(passes) < ledger.terms.reviews and votes.count(Vote.CONTINUE) >= (needed if passes[1:] else 1):
+        ledger.barred = ledger.barred | missing
+        phases.move(ledger, Cause.REVIEW_DUE, now, ledger.panel)
+    else:
+        _settle(ledger, now)
+
+
+def _settle(ledger: Ledger, now: int) -> None:
     for member, trade in current(ledger).trades.items():
         entry = ledger.members[member]
         entry.credits += trade.earned - trade.spent
