@@ -1,146 +1,232 @@
-"""What two cheats among ten cost the honest members, and whether honest runs expel anyone.
+"""What cheats cost the honest members, how soon they are named, and what the defence costs honest runs.
 
-Rewrites the tables in docs/cheats.md.
+    python benchmarks/cheats.py --data DIR --cache DIR
+
+DIR is as suite.py describes it. Finished runs stay in the cache, so the command resumes.
 """
 
 import argparse
 import json
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
-from itertools import product
-from statistics import mean
-from unittest.mock import patch
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import torch
-from fairmesh.mechanisms.guard.inquiry import Docket
+from cheat_leaks import measure_leaks
+from cheat_tasks import label_sets, own_loss
 from figures import publish, table
 from machine import describe_machine
+from suite import FIRST_UNSEEN_SEED, SUITE, TINY, experiment_for
+from suite_runs import run_unmasked
 
-from fairmesh.lab.experiment import Experiment, prepare
-from fairmesh.lab.scenario import CHEATS, Scenario
-from fairmesh.lab.simulator import Simulator, in_memory
-from fairmesh.learning.learner import Weights
-from fairmesh.protocol.core.choices import Choices
-from fairmesh.protocol.ledger.state import Status
-from fairmesh.task import Outline
+from fairmesh.files import write_atomically
+from fairmesh.lab.cheats import with_trigger
+from fairmesh.lab.experiment import Experiment
+from fairmesh.lab.scenario import CHEATS
+from fairmesh.lab.simulator import in_memory
+from fairmesh.protocol.ledger.remarks import verdict_of
+from fairmesh.protocol.ledger.state import Ledger, Outcome, Status
 
-MEMBERS, SAMPLES = 10, 6000
-ATTACKED_SPLITS = ("iid", "pow")
-HONEST_SPLITS = ("iid", "pow", "cla", "dir:1")
+Result = dict[str, Any]
 
-
-def experiment_for(seed: int, mechanism: str = "bands", **scenario: object) -> Experiment:
-    outline = Outline.model_validate({"seed": seed, "mechanism": {"name": mechanism}})
-    return prepare(Scenario.model_validate({"peers": MEMBERS} | scenario), outline, Choices())
-
-
-def run(experiment: Experiment, standalones: dict[tuple[str, bool], Weights]) -> Simulator:
-    """Runs that differ only in how some members cheat can share their `standalones`."""
-    # Only the operator's display needs a score after every round.
-    peers = tuple(replace(peer, holdout=None) for peer in experiment.peers)
-    network, _ = in_memory(replace(experiment, peers=peers))
-    for peer, core in zip(peers, network.cores, strict=True):
-        key, state = (peer.name, peer.cheat == "free-rider"), core.state
-        if key not in standalones:
-            standalones[key] = state.mechanism.train_alone(state.site)
-        state.remember(standalone=standalones[key])
-    # Keystreams cancel exactly, so leaving them out changes no model, and saves half the time.
-    with patch("fairmesh.crypto.cpu.add_streams", lambda *arguments, **options: None):
-        network.run()
-    return network
+# Each task's cheats, and its seeds.
+ATTACKED = {"Heart": (1, 10), "Credit": (1, 2), "Fashion-MNIST pow": (3, 2), "Adult pow": (2, 1)}
+# The cheap tasks carry most of the 200 honest runs.
+HONEST = {
+    **{
+        "Heart": 70,
+        "Disjoint digits": 30,
+        "cox": 15,
+        "linear_cox": 10,
+        "quantile": 15,
+        "linear_quantile": 10,
+    },
+    **{"Wine pow": 15, "SMS pow": 10, "Credit": 5, "Adult pow": 2},
+    **{f"Fashion-MNIST {split}": 4 for split in ("iid", "pow", "cla", "dir:0.5")},
+    **{"Fashion-MNIST CNN pow": 1, "CIFAR CNN": 1},
+}
 
 
-@cache
-def standalones_for(split: str, seed: int) -> dict[tuple[str, bool], Weights]:
-    return {}
+@dataclass(frozen=True)
+class Bench:
+    data: Path
+    cache: Path
+    first_seed: int
 
+    def attack(self, name: str, count: int, seed: int, kind: str | None) -> Result:
+        """With no kind, the members that would cheat are absent."""
 
-def attack(
-    fashion: str, split: str, seed: int, mechanism: str, kind: str | None
-) -> tuple[float, list[int | None]]:
-    """Honest members' mean accuracy, and each cheat's last round. With no kind, the two are simply absent."""
-    cheats = [kind or CHEATS[0]] * 2
-    experiment = experiment_for(seed, mechanism, data=[fashion], samples=SAMPLES, split=split, cheats=cheats)
-    if not kind:
-        experiment = replace(experiment, peers=tuple(peer for peer in experiment.peers if not peer.cheat))
-    network = run(experiment, standalones_for(split, seed))
-    ledger, honest = network.chain.ledger, [m for m, peer in enumerate(experiment.peers) if not peer.cheat]
-    models = [network.cores[member].state.checkpoint.best for member in honest]
-    score = 100 * mean(experiment.learner.evaluate(model, experiment.test)["accuracy"] for model in models)
-    lasted = [
-        None
-        if member in ledger.trusted
-        else max((r.number for r in ledger.history if member in r.trades), default=0)
-        for member in experiment.accomplices
-    ]
-    if expelled := set(honest) - set(ledger.trusted):
-        raise SystemExit(f"{kind} on {split}, seed {seed}, cost {ledger.names(expelled)} their places")
-    print(json.dumps([split, seed, mechanism, kind, score, lasted]), flush=True)
-    return score, lasted
-
-
-def compare_attacks(fashion: str, seeds: range) -> str:
-    rows = []
-    for split in ATTACKED_SPLITS:
-        for kind in (None, *CHEATS):
-            guarded = [attack(fashion, split, seed, "bands", kind) for seed in seeds]
-            scores = [score for score, _ in guarded]
-            # Plain averaging keeps a withholder, so two of them can void every round.
-            plain = (
-                None
-                if kind == "withhold"
-                else mean(attack(fashion, split, s, "fedavg", kind)[0] for s in seeds)
-            )
+        def measure() -> Result:
+            experiment = self._experiment(name, seed, [kind or "liar"] * count)
             if not kind:
-                references, plain_reference = scores, plain
-                rows.append([split, "the two are absent", f"{mean(scores):.1f}", "", "", f"{plain:.1f}"])
-                continue
-            changes = [score - reference for score, reference in zip(scores, references, strict=True)]
-            out = [last for _, lasts in guarded for last in lasts if last is not None]
-            lasted = f"{len(out)} of {2 * len(seeds)}" + (f", by round {max(out)}" if out else "")
-            unprotected = "" if plain is None else f"{plain - plain_reference:+.1f}"
-            rows.append(
-                [split, f"`{kind}`", f"{mean(changes):+.1f}", f"{min(changes):+.1f}", lasted, unprotected]
-            )
-    header = ("Split", "Cheats", "`bands`", "Worst seed", "Cheats out", "`fedavg`")
-    return f"{table(header, rows)}\n\nSeeds: {', '.join(map(str, seeds))}. {describe_machine()}"
+                experiment = replace(experiment, peers=tuple(p for p in experiment.peers if not p.cheat))
+            return _run(experiment)
+
+        return self._cached(f"{name} {seed} {kind or 'absent'}", measure)
+
+    def honest(self, name: str, seed: int) -> Result:
+        return self._cached(f"{name} {seed} honest", lambda: _run(self._experiment(name, seed)))
+
+    def leaks(self, name: str, seed: int) -> Result:
+        return self._cached(f"{name} {seed} leaks", lambda: measure_leaks(self._experiment(name, seed)))
+
+    def _experiment(self, name: str, seed: int, cheats: Sequence[str] = ()) -> Experiment:
+        if work := (SUITE | TINY).get(name):
+            return experiment_for(work, self.data, self.first_seed + seed, cheats=cheats)
+        build = label_sets if name == "Disjoint digits" else partial(own_loss, name)
+        return build(self.first_seed + seed)
+
+    def _cached(self, name: str, measure: Callable[[], Result]) -> Result:
+        path = self.cache / f"cheats from {self.first_seed}, {name}.json"
+        if not path.exists():
+            write_atomically(path, json.dumps(measure()).encode())
+        return json.loads(path.read_text())
 
 
-def count_expulsions(seeds: range) -> str:
-    counts = {split: [0, 0, 0, 0] for split in HONEST_SPLITS}
-    for seed, split in product(seeds, HONEST_SPLITS):
-        experiment = experiment_for(seed, split=split)
-        ledger = run(experiment, {}).chain.ledger
-        expelled = [len(experiment.peers[m].samples.targets.unique()) for m in ledger.having(Status.EXPELLED)]
-        found = [
-            bool(Docket().latest(ledger).refused),
-            len(ledger.having(Status.DISMISSED)),
-            sum(classes > 1 for classes in expelled),
-            expelled.count(1),
-        ]
-        print(json.dumps([split, seed, found]), flush=True)
-        counts[split] = [total + more for total, more in zip(counts[split], found, strict=True)]
-    header = (
-        "Split",
-        "Runs",
-        "With a refused sum",
-        "Dismissed",
-        "Expelled, two or more classes",
-        "Expelled, one class",
+def _run(experiment: Experiment) -> Result:
+    """Under `match`, neither a verdict nor a general model depends on standalone models or hold-outs."""
+    learner, test = experiment.learner, experiment.test
+    network, _ = in_memory(
+        replace(experiment, peers=tuple(replace(p, holdout=None) for p in experiment.peers))
     )
-    return table(header, [[split, len(seeds), *found] for split, found in counts.items()])
+    for core in network.cores:
+        core.state.remember(standalone=learner.initial)
+    run_unmasked(network)
+    ledger, honest = network.chain.ledger, [m for m, peer in enumerate(experiment.peers) if not peer.cheat]
+    models = [network.cores[member].state.checkpoint.general or learner.initial for member in honest]
+    result = {
+        "score": 100 * fmean(learner.evaluate(model, test)[learner.metric] for model in models),
+        "sums": sum(bool(ended.reviews) for ended in ledger.history),
+        "discarded": ledger.discarded,
+        "audits": sum(verdict_of(ended) is not None for ended in ledger.history),
+        "honest named": sum(_named_in(ledger, member) is not None for member in honest),
+        "honest dismissed": len(set(honest).intersection(ledger.having(Status.DISMISSED))),
+        "honest expelled": len(set(honest).intersection(ledger.having(Status.EXPELLED))),
+        "cheats": [_fate(ledger, member) for member in experiment.accomplices],
+    }
+    if learner.schema.classes and test.inputs.dtype != torch.int64:
+        marked = with_trigger(test.inputs[test.targets != 0])
+        hits = (learner.outputs(model, marked).argmax(1) == 0 for model in models)
+        result["triggered"] = 100 * fmean(float(hit.float().mean()) for hit in hits)
+    return result
+
+
+def _named_in(ledger: Ledger, member: int) -> int | None:
+    verdicts = ((ended.number, verdict_of(ended)) for ended in ledger.history)
+    return next(
+        (n for n, verdict in verdicts if verdict and any(f.member == member for f in verdict.findings)), None
+    )
+
+
+def _fate(ledger: Ledger, member: int) -> Result:
+    sums = [
+        ended.number
+        for ended in ledger.history
+        if member in ended.trades and ended.outcome == Outcome.SETTLED
+    ]
+    return {"removed": member not in ledger.trusted, "named": _named_in(ledger, member), "settled": sums}
+
+
+def attack_tables(bench: Bench, tasks: dict[str, tuple[int, int]], kinds: Sequence[str]) -> dict[str, str]:
+    runs = {
+        (name, kind): [bench.attack(name, count, seed, kind) for seed in range(seeds)]
+        for name, (count, seeds) in tasks.items()
+        for kind in (None, *kinds)
+    }
+
+    def mean(name: str, kind: str | None, figure: str = "score") -> float:
+        return fmean(run[figure] for run in runs[name, kind])
+
+    costs = [["the cheats are absent", *(f"{mean(name, None):.1f}" for name in tasks)]]
+    costs += [[f"`{kind}`", *(f"{mean(n, kind) - mean(n, None):+.1f}" for n in tasks)] for kind in kinds]
+    if "backdoor" in kinds:
+        shifts = (
+            f"{mean(n, None, 'triggered'):.0f}% to {mean(n, 'backdoor', 'triggered'):.0f}%" for n in tasks
+        )
+        costs.append(["triggered rows given the backdoor's class", *shifts])
+    fates = [_fates(kind, [run for name in tasks for run in runs[name, kind]]) for kind in kinds]
+    titles = (
+        f"{name}: {count} cheating, {seeds} seed{'s' * (seeds > 1)}" for name, (count, seeds) in tasks.items()
+    )
+    return {
+        "costs": table(("`--cheat`", *titles), costs),
+        "fates": table(
+            (
+                *("`--cheat`", "Cheats", "Named by round 2", "In no settled sum after round 5", "Removed"),
+                *("Sums discarded a run", "Honest named", "Honest removed"),
+            ),
+            fates,
+        ),
+    }
+
+
+def _fates(kind: str, runs: list[Result]) -> list[object]:
+    cheats = [cheat for run in runs for cheat in run["cheats"]]
+    return [
+        f"`{kind}`",
+        len(cheats),
+        sum(cheat["named"] in (1, 2) for cheat in cheats),
+        sum(max(cheat["settled"], default=0) <= 5 for cheat in cheats),
+        sum(cheat["removed"] for cheat in cheats),
+        f"{fmean(run['discarded'] for run in runs):.1f}",
+        _total(runs, "honest named"),
+        _total(runs, "honest dismissed") + _total(runs, "honest expelled"),
+    ]
+
+
+def honest_table(bench: Bench, tasks: dict[str, int]) -> str:
+    runs = {name: [bench.honest(name, seed) for seed in range(seeds)] for name, seeds in tasks.items()}
+    runs["All"] = [run for own in runs.values() for run in own]
+    figures = ("sums", "audits", "discarded", "honest named", "honest dismissed", "honest expelled")
+    header = ("Task", "Runs", "Sums", "Audited", "Discarded", "Members named", "Dismissed", "Expelled")
+    return table(header, [[name, len(own), *(_total(own, f) for f in figures)] for name, own in runs.items()])
+
+
+def leak_table(bench: Bench, tasks: dict[str, tuple[int, int]]) -> str:
+    rows = []
+    for name, (_, seeds) in tasks.items():
+        runs = [bench.leaks(name, seed) for seed in range(seeds)]
+        figures = ("sketch", "sum", "update", "cosine of sum", "cosine of trial")
+        size = f"{runs[0]['numbers']} of {runs[0]['values']:,}"
+        rows.append([name, size, *(f"{fmean(run[figure] for run in runs):.2f}" for figure in figures)])
+    aucs = ("AUC from the sketch", "From the sum", "From the whole update")
+    return table(("Task", "Numbers", *aucs, "Cosine with the sum", "With a trial's difference"), rows)
+
+
+def _total(runs: Iterable[Result], figure: str) -> int:
+    return sum(run[figure] for run in runs)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--fashion", required=True, help="folder of Fashion-MNIST's IDX files")
-    parser.add_argument("--seeds", type=int, default=3, help="of each attack")
-    parser.add_argument("--honest-seeds", type=int, default=20, help="of each split of the digits")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", type=Path, help="the folder of data sets")
+    parser.add_argument("--cache", type=Path, help="where finished runs are kept")
+    parser.add_argument("--first-seed", type=int, default=FIRST_UNSEEN_SEED, help="lower ones are for tuning")
+    parser.add_argument("--tiny", action="store_true", help="a few seconds on built-in data")
+    parser.add_argument("--publish", action="store_true", help="rewrite the tables in docs/cheats.md")
     options = parser.parse_args(arguments)
+    if not (options.tiny or options.data):
+        parser.error("give --data, or --tiny")
+    if options.publish and (options.tiny or options.first_seed < FIRST_UNSEEN_SEED):
+        parser.error("only a full run on unseen seeds can be published")
     torch.set_num_threads(1)
-    publish("cheats.md", "attacks", compare_attacks(options.fashion, range(options.seeds)))
-    publish("cheats.md", "honest", count_expulsions(range(options.honest_seeds)))
+    attacked, honest, kinds = ATTACKED, HONEST, CHEATS
+    if options.tiny:
+        attacked, honest, kinds = dict.fromkeys(TINY, (1, 1)), dict.fromkeys(TINY, 1), ("sign-flip",)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(options.data or Path(), options.cache or Path(scratch), options.first_seed)
+        bench.cache.mkdir(parents=True, exist_ok=True)
+        tables = attack_tables(bench, attacked, kinds)
+        tables |= {"honest": honest_table(bench, honest), "leaks": leak_table(bench, attacked)}
+    for name, markdown in tables.items():
+        print(markdown, end="\n\n")
+        if options.publish:
+            publish("cheats.md", name, markdown)
+    print(describe_machine())
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ from fairmesh.lab.simulator import Simulator, build_core
 from fairmesh.mechanisms.catalog import build_mechanism
 from fairmesh.node.storage.manifest import MANIFEST, _checksum
 from fairmesh.node.storage.store import Store
-from fairmesh.protocol.core import settling, trading
+from fairmesh.protocol.core import opening, trading
 from fairmesh.protocol.core.checkpoint import Checkpoint
 from fairmesh.protocol.core.choices import Choices
 from fairmesh.protocol.core.exchange import Exchange
@@ -88,8 +88,10 @@ def slices(folder: Path) -> Target:
         for kind, size in (("slice", exchange.slice_size(1)), ("summed", exchange.summed_size(1))):
             trading.receive(node, Topic(kind, ended.step, 1), bytearray(rest.ljust(size)[:size]))
         purchase = state.checkpoint.purchase
-        with suppress(settling._Unopened):
-            settling._open(turn, exchange, secrets, (rest[len(words) :] + purchase)[: len(purchase)])
+        with suppress(opening.Unopened):
+            opening.open_sums(
+                turn.ledger, exchange, secrets, (rest[len(words) :] + purchase)[: len(purchase)], "cpu"
+            )
 
     return [ended.releases[1] + ended.digests[1] + words], feed
 

@@ -11,15 +11,17 @@ import torch
 from torch import Tensor
 
 from fairmesh.crypto import cpu, masks
+from fairmesh.crypto.fixed_point import evened
 from fairmesh.crypto.keystream import Stream
 from fairmesh.crypto.layout import Words
 from fairmesh.crypto.masks import Party, Secrets, SumSpec
 from fairmesh.mechanisms.catalog import build_mechanism, parameters_of
 from fairmesh.mechanisms.settings import MechanismSettings
 from fairmesh.mechanisms.turn import Site
-from fairmesh.protocol.core import settling, trading
+from fairmesh.protocol.core import opening, trading
 from fairmesh.protocol.core.checkpoint import Checkpoint
 from fairmesh.protocol.core.state import State
+from fairmesh.protocol.ledger.remarks import verdict_of
 from fairmesh.protocol.ledger.state import BANDS, MIN_ROSTER, Event, Ledger, Market, Outcome, Round, Status
 
 from .breach import require
@@ -61,7 +63,7 @@ class Guarantees:
         with (
             patch.object(cpu, "encrypt", self._encrypt),
             patch.object(trading, "release", self._release),
-            patch.object(settling, "unmask", self._unmask),
+            patch.object(opening, "unmask", self._unmask),
         ):
             yield
 
@@ -113,6 +115,8 @@ class Guarantees:
                 self._balances[values[0]] = 0
                 require(values[1] != Status.EXPELLED, f"the honest member {values[0]} was expelled")
         for ended in ledger.history[self._ended :]:
+            for finding in verdict.findings if (verdict := verdict_of(ended)) else ():
+                require(finding.fault == "silent", f"an audit named an honest member: {finding}")
             for member, trade in ended.trades.items() if ended.outcome == Outcome.SETTLED else ():
                 self._balances[member] += trade.earned - trade.spent
                 self._paid[member] += trade.earned
@@ -163,7 +167,8 @@ class Guarantees:
     def _planned_sum(self, sealed: Round) -> np.ndarray:
         """Bit for bit by the fixed-point rule, worked out afresh from what the sellers masked."""
         layout, (sum_,) = self._layout, self._plan(self._ledger, sealed)
-        scale = np.repeat([2.0 ** (162 - 4 * level) for level in sealed.levels], layout.sizes)
+        levels = evened(sealed.levels) if self._ledger.terms.reviews else sealed.levels
+        scale = np.repeat([2.0 ** (162 - 4 * level) for level in levels], layout.sizes)
         band, total = layout.spread(torch.arange(BANDS)).numpy(), np.zeros(layout.size)
         for seller, weights in sum_.sellers.items():
             padded = np.array(weights + (0.0,) * (BANDS - len(weights)))

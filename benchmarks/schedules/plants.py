@@ -42,7 +42,7 @@ def first_catch(plant: Plant, seeds: range) -> int | None:
 def _pay_twice_after_a_retry(ledger: Ledger, now: int) -> None:
     """Out of the pool, so that the total still adds up."""
     ended = rounds.current(ledger)
-    rounds.close_releasing(ledger, now)
+    rounds.close_reviewing(ledger, now)
     if ended.outcome == Outcome.SETTLED and ended.attempt > 1:
         member, trade = next(iter(ended.trades.items()))
         ledger.members[member].credits += trade.earned
@@ -80,7 +80,7 @@ PLANTS = {
         lambda: patch.object(trading, "tagged_hash", lambda _, step, *values: step), "two plaintexts"
     ),
     "A retried round pays a member twice": Plant(
-        lambda: patch.dict(twin._CLOSERS, {Phase.RELEASING: _pay_twice_after_a_retry}), "paid exactly once"
+        lambda: patch.dict(twin._CLOSERS, {Phase.REVIEWING: _pay_twice_after_a_retry}), "paid exactly once"
     ),
     "An update outlives its void round": Plant(
         lambda: patch.object(settling, "_discard", _keep_the_update_of_a_void_round), "two rosters"

@@ -127,6 +127,7 @@ class World:
                 "settled round": len(settled),
                 "retry": sum(ended.attempt - 1 for ended in history),
                 "void round": len(history) - len(settled),
+                "discard": self.ledger.discarded,
                 "probes sent": self._probes_sent,
                 "join": sum(member >= self.setting.founders for member in self.ledger.trusted),
                 "absence": sum(len(ended.reputations) - len(ended.trades) for ended in settled),

@@ -1,4 +1,4 @@
-"""Masking on the host. `gpu` has the same two functions, and must give the same bits."""
+"""Masking on the host. `gpu` encrypts and decrypts too, and must give the same bits."""
 
 from collections.abc import Sequence
 
@@ -37,3 +37,10 @@ def decrypt(
     words = summed.copy()
     add_streams(words, streams, layout.band_length)
     return torch.from_numpy(decode(words, layout, levels, sellers)).to(device)
+
+
+def keystream(streams: Sequence[Stream], length: int, layout: Layout) -> Words:
+    """What these streams add to the first `length` words. Only audits ask, so `gpu` has no such function."""
+    words = np.zeros(length, np.uint32)
+    add_streams(words, streams, layout.band_length)
+    return words

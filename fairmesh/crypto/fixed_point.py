@@ -25,6 +25,11 @@ def declare(peaks: torch.Tensor) -> bytes:
     return bytes(_level(tensor, peak) for tensor, peak in enumerate(peaks.tolist()))
 
 
+def evened(levels: bytes) -> bytes:
+    """Nearer the highest, so that words compare across tensors. It costs at most eight of their 30 bits."""
+    return bytes(min(max(levels), level + 2) if level else max(levels) for level in levels)
+
+
 def scales(levels: bytes) -> list[float]:
     """Words per unit. That of level 0 throws anything but zero out of range."""
     return [math.ldexp(1, 162 - 4 * level if level else 600) for level in levels]

@@ -1,11 +1,11 @@
 """The onion's inner layer: fixed-point values under keystreams that add up mod 2^32.
 
 Pairwise streams cancel in the sum and hide each seller. A paywall stream per seller and segment hides the sum
-until the seller releases a link of its hash chain: link k yields the keys of the first k segments, and no more.
+until the seller releases a link of its hash chain: link k yields the keys of the first k segments only.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from hashlib import sha512
@@ -151,8 +151,8 @@ def start_masking(
         factors.append(np.array(own_weights[:bands], np.float64))
         if len(factors[-1]) != bands or not np.isfinite(factors[-1]).all():
             raise CryptoError(f"masking needs a finite weight for each of {bands} bands")
-        _, paywall = _walk_chain(own.last_link(spec.digest), spec.segments(spec.sellers[me]), sign=1)
-        streams.append(paywall + _pairwise_streams(spec, own, me))
+        _, paywalls = _walk_chain(own.last_link(spec.digest), spec.segments(spec.sellers[me]), sign=1)
+        streams.append([*paywalls, *_pairwise_streams(spec, own, me).values()])
     if gpu.is_ready(values.device):
         return gpu.start_encrypting(values.detach(), factors, streams, spec.layout, spec.levels)
     return list(map(Transfer, cpu.encrypt(values.detach(), factors, streams, spec.layout, spec.levels)))
@@ -191,27 +191,47 @@ def unmask(
     if len(releases) != len(spec.sellers):
         raise CryptoError(f"got {len(releases)} releases for {len(spec.sellers)} sellers")
     streams: list[Stream] = []
-    for index, (seller, released) in enumerate(zip(spec.sellers, releases, strict=True)):
-        if len(released) != release_size(len(buyers)):
-            raise BadRelease(index, "has the wrong size")
-        padded = released[release_size(me) : release_size(me + 1)]
-        link = _pad(padded, secrets.shared_key(seller.key, _sale(spec, seller, buyers[me])))
-        links, paywall = _walk_chain(link, spec.segments(seller, buyers[me]), sign=-1)
-        if links[0] != released[:KEY_BYTES]:
-            raise BadRelease(index, "holds a key that misses its anchor")
-        streams += paywall
+    for index, released in enumerate(releases):
+        streams += _paywall_streams(spec, secrets, buyers, me, index, released)
     device = torch.device(device)
     decrypt = gpu.decrypt if gpu.is_ready(device) else cpu.decrypt
     return decrypt(summed[:length], streams, spec.layout, spec.levels, len(spec.sellers), device)
 
 
-def _pairwise_streams(spec: SumSpec, secrets: Secrets, me: int) -> list[Stream]:
-    streams = []
+def paywall(spec: SumSpec, secrets: Secrets, buyers: Sequence[Party], seller: int, released: bytes) -> Words:
+    """What one seller's paywall added to this buyer's prefix."""
+    me = _find(secrets, buyers, "buyers")
+    streams = _paywall_streams(spec, secrets, buyers, me, seller, released)
+    return -cpu.keystream(streams, buyers[me].bands * spec.layout.band_length, spec.layout)
+
+
+def pairwise_masks(spec: SumSpec, secrets: Secrets, length: int) -> Iterator[tuple[int, Words]]:
+    """What a seller added for each partner, by the partner's place among the sellers."""
+    for other, stream in _pairwise_streams(spec, secrets, _find(secrets, spec.sellers, "sellers")).items():
+        yield other, cpu.keystream([stream], length, spec.layout)
+
+
+def _paywall_streams(
+    spec: SumSpec, secrets: Secrets, buyers: Sequence[Party], me: int, index: int, released: bytes
+) -> list[Stream]:
+    """With the sign that removes them."""
+    seller = spec.sellers[index]
+    if len(released) != release_size(len(buyers)):
+        raise BadRelease(index, "has the wrong size")
+    padded = released[release_size(me) : release_size(me + 1)]
+    link = _pad(padded, secrets.shared_key(seller.key, _sale(spec, seller, buyers[me])))
+    links, streams = _walk_chain(link, spec.segments(seller, buyers[me]), sign=-1)
+    if links[0] != released[:KEY_BYTES]:
+        raise BadRelease(index, "holds a key that misses its anchor")
+    return streams
+
+
+def _pairwise_streams(spec: SumSpec, secrets: Secrets, me: int) -> dict[int, Stream]:
+    streams = {}
     for other, bands in graph.partners(spec.digest, [seller.bands for seller in spec.sellers], me).items():
         pair = tagged_hash("pairwise", spec.digest, b"%d" % min(me, other), b"%d" % max(me, other))
-        streams.append(
-            Stream(secrets.shared_key(spec.sellers[other].key, pair), bands, 1 if me < other else -1)
-        )
+        key = secrets.shared_key(spec.sellers[other].key, pair)
+        streams[other] = Stream(key, bands, 1 if me < other else -1)
     return streams
 
 

@@ -10,7 +10,10 @@ from fairmesh.learning.splits import parse_split
 from fairmesh.protocol.ledger.state import MAX_MEMBERS, MIN_ROSTER
 from fairmesh.settings import Settings
 
-CHEATS = ("free-rider", "label-flip", "noise", "sign-flip", "liar", "withhold", "corrupt", "inflate")
+CHEATS = (
+    *("free-rider", "inflate", "label-flip", "noise", "sign-flip", "mild", "sometimes"),
+    *("forge", "corrupt", "withhold", "liar", "backdoor", "replay"),
+)
 PRIVATE_PROBES = "private"
 
 

@@ -7,6 +7,7 @@ from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Outcome, Phase, S
 
 _VOID_ROUNDS = 12  # in a row
 _ATTEMPTS = 6
+_FAILURES = (Outcome.TOO_FEW, Outcome.WITHHELD)  # the contract itself sets a limit to discards
 
 
 def require_progress(ledger: Ledger, gone: Collection[int] = (), resumed: tuple[int, int] = (1, 1)) -> None:
@@ -30,7 +31,7 @@ def require_progress(ledger: Ledger, gone: Collection[int] = (), resumed: tuple[
             f"{so_far}, and the same command resumes"
         )
     recent = ledger.history[max(resumed[0] - 1, len(ledger.history) - _VOID_ROUNDS) :]
-    if len(recent) == _VOID_ROUNDS and all(ended.outcome != Outcome.SETTLED for ended in recent):
+    if len(recent) == _VOID_ROUNDS and all(ended.outcome in _FAILURES for ended in recent):
         raise FairmeshError(f"{_VOID_ROUNDS} rounds in a row were void, as when training diverges; {so_far}")
     if ledger.attempt - (resumed[1] if ledger.round == resumed[0] else 1) >= _ATTEMPTS:
         raise FairmeshError(f"round {ledger.round} failed {_ATTEMPTS} times; {so_far}")

@@ -1,4 +1,4 @@
-"""`fedavg`: masked federated averaging. Everyone gets everything, and nobody is expelled."""
+"""`fedavg`: masked federated averaging. Everyone gets everything, with no benchmark."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from fairmesh.learning.learner import Weights
+from fairmesh.mechanisms.defence import DefenceSettings, defended
 from fairmesh.mechanisms.fitting import Fitter
 from fairmesh.mechanisms.interface import Design, Mechanism, Pricing, Scorer, Trainer
 from fairmesh.mechanisms.shared_sum import Holdings, SharedSum
@@ -21,6 +22,7 @@ class FedAvgParameters(Settings):
     momentum: float = Field(default=0.5, ge=0, lt=1)
     # The share of its own update that a member keeps on the bands that it doesn't share.
     keep: float = Field(default=0.3, ge=0, le=1)
+    defence: DefenceSettings = DefenceSettings()
 
 
 class EqualScorer(Scorer):
@@ -47,15 +49,15 @@ class FedAvgFinisher(Fitter[Holdings]):
 
 def build(parameters: FedAvgParameters) -> Mechanism[Holdings]:
     aggregator = SharedSum[Holdings](parameters.momentum, parameters.keep)
-    return Mechanism(
+    mechanism = Mechanism(
         memory=Holdings,
         pricing=Pricing(Market.OPEN),
         scorer=EqualScorer(),
         trainer=Trainer(),
         aggregator=aggregator,
         finisher=FedAvgFinisher(aggregator),
-        conduct=lambda turn: {},
     )
+    return defended(mechanism, parameters.defence)
 
 
-FEDAVG = Design("Everyone gets everything, and nobody is expelled.", FedAvgParameters, build)
+FEDAVG = Design("Everyone gets everything, with no benchmark.", FedAvgParameters, build)

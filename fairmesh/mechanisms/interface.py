@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.conduct import conduct_opinions
+from fairmesh.mechanisms.review import Reviewer
 from fairmesh.mechanisms.settings import Sight
 from fairmesh.mechanisms.turn import Memory, Offer, Site, Sum, Turn
 from fairmesh.protocol.ledger.opinions import Opinion
@@ -125,6 +126,7 @@ class Mechanism(Generic[Memory]):
     # Refuses a site that the mechanism can't work with, before any work is done.
     check: Callable[[Site], None] = lambda site: None
     sees: Sight = Sight.SHARED_SUM
+    reviewer: Reviewer[Memory] | None = None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+import torch
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
@@ -51,6 +52,11 @@ class Site:
 
     def seed_for(self, *purpose: object) -> int:
         return derive_seed(self.seed, self.name, *purpose)
+
+    def draw(self, count: int, seed: int) -> Samples:
+        """So many training rows in a random order, which starts over if they run out."""
+        order = torch.randperm(len(self.samples), generator=torch.Generator().manual_seed(seed))
+        return self.samples.take(order[torch.arange(count) % len(order)])
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,8 @@ def finish_task(
 
 
 def terms_of(task: Task, learner: Learner) -> Terms:
-    pricing = build_mechanism(task.mechanism).pricing
+    mechanism = build_mechanism(task.mechanism)
+    pricing = mechanism.pricing
     return Terms(
         task_hash=task.digest,
         founders=task.founders,
@@ -96,6 +97,7 @@ def terms_of(task: Task, learner: Learner) -> Terms:
         muster=task.muster,
         budget=pricing.budget,
         prices=pricing.prices,
+        reviews=mechanism.reviewer.passes if mechanism.reviewer else 0,
     )
 
 

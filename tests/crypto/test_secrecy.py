@@ -57,9 +57,13 @@ def pairwise(market, seller, known_to):
     held = {
         s.key
         for member in known_to
-        for s in masks._pairwise_streams(market.spec, market.secrets[member], member)
+        for s in masks._pairwise_streams(market.spec, market.secrets[member], member).values()
     }
-    return [s for s in masks._pairwise_streams(market.spec, market.secrets[seller], seller) if s.key in held]
+    return [
+        s
+        for s in masks._pairwise_streams(market.spec, market.secrets[seller], seller).values()
+        if s.key in held
+    ]
 
 
 @pytest.mark.parametrize(("colluders", "hidden"), [([0], True), ([0, 1], True), ([0, 1, 2], False)])

@@ -29,6 +29,8 @@ UNEQUAL = (8000, 8000, 7500, 5000)
 
 def network_of(name, reputations=EQUALS, *, steps=None, **options):
     """Members with set reputations. With `steps`, each round of training adds a member's entry everywhere."""
+    if steps:  # which the defence would take for poison
+        options["parameters"] = options.get("parameters", {}) | {"defence": {"enabled": False}}
     network = rated(network_for(name, **options), reputations)
     scripted = training(range(4), lambda honest, turn: Weights(turn.model.values + steps[turn.me], {}))
     return changed(network, scripted) if steps else network
@@ -214,5 +216,5 @@ def test_the_task_states_the_prices_and_the_ledger_charges_them():
     assert [entry.spent for entry in network.chain.ledger.members] == [7 * 64, 7 * 64, 7 * 20, 7 * 20]
     written = {"name": "bands", "parameters": {"keep": 0.3}}
     stated = small_experiment(task={"mechanism": written}).outline.mechanism.parameters
-    assert list(stated) == ["momentum", "prices"]
+    assert list(stated) == ["momentum", "prices", "defence"]
     assert stated["prices"]["equals"] == 300

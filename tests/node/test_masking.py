@@ -9,7 +9,8 @@ from tests.networks import small_network
 
 @pytest.mark.parametrize(
     ("mechanism", "updates_at_once", "expected"),
-    [("match", 100, [4]), ("match", 3, [3, 1]), ("fppdl", 100, [3, 3, 3, 3])],
+    # In an audit, each member masks once more by itself.
+    [("match", 100, [4, 1, 1, 1, 1]), ("match", 3, [3, 1, 1, 1, 1, 1]), ("fppdl", 100, [3, 3, 3, 3])],
 )
 def test_simulated_members_share_a_gpus_launches(monkeypatch, mechanism, updates_at_once, expected):
     options = {"task": {"mechanism": {"name": mechanism}}, "choices": {"allow": "sum-per-buyer"}}

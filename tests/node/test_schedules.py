@@ -19,7 +19,7 @@ HOUR = 3600
 
 def test_random_schedules_break_no_guarantee():
     happened = sum(map(explore, range(150)), Counter())
-    faults = ("crash", "stale view", "old state", "retry", "void round", "loss for good")
+    faults = ("crash", "stale view", "old state", "retry", "void round", "discard", "loss for good")
     assert all(happened[kind] for kind in (*faults, "join", "absence", "step up a tier", "step down a tier"))
 
 

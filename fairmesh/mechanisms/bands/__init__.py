@@ -3,6 +3,7 @@
 from fairmesh.errors import FairmeshError
 from fairmesh.mechanisms.bands.parameters import BandParameters
 from fairmesh.mechanisms.bands.rounds import BandAggregator, BandFinisher, BandTrainer
+from fairmesh.mechanisms.defence import defended
 from fairmesh.mechanisms.interface import Design, Mechanism, Pricing
 from fairmesh.mechanisms.probing import THRESHOLD, ProbeScorer
 from fairmesh.mechanisms.shared_sum import Holdings
@@ -23,7 +24,7 @@ def _check(site: Site) -> None:
 
 
 def build(parameters: BandParameters) -> Mechanism[Holdings]:
-    return Mechanism(
+    mechanism = Mechanism(
         memory=Holdings,
         pricing=Pricing(Market.BANDS, BandPrices(**parameters.prices.model_dump()), THRESHOLD),
         scorer=_UnlabelledScorer(),
@@ -32,6 +33,7 @@ def build(parameters: BandParameters) -> Mechanism[Holdings]:
         finisher=BandFinisher(),
         check=_check,
     )
+    return defended(mechanism, parameters.defence)
 
 
 PRICED_BANDS = Design("Credits buy a prefix of one shared sum.", BandParameters, build)

@@ -1,5 +1,6 @@
 """`match`, the default: each member gets a whole model, trained on as many of each other's rows as it gave."""
 
+from fairmesh.mechanisms.defence import defended
 from fairmesh.mechanisms.interface import Design, Mechanism, Pricing
 from fairmesh.mechanisms.match.fingerprint import FingerprintScorer
 from fairmesh.mechanisms.match.finishing import MatchFinisher
@@ -10,7 +11,7 @@ from fairmesh.protocol.ledger.state import Market
 
 
 def build(parameters: MatchParameters) -> Mechanism[TierModels]:
-    return Mechanism(
+    mechanism = Mechanism(
         memory=TierModels,
         pricing=Pricing(Market.MATCH, parameters.prices().pack(), threshold=1),
         scorer=FingerprintScorer(parameters),
@@ -18,6 +19,7 @@ def build(parameters: MatchParameters) -> Mechanism[TierModels]:
         aggregator=MatchAggregator(parameters),
         finisher=MatchFinisher(parameters),
     )
+    return defended(mechanism, parameters.defence)
 
 
 MATCH = Design("The others match your rows: a whole model for each tier.", MatchParameters, build)

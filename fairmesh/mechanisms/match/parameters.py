@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from fairmesh.mechanisms.defence import DefenceSettings
 from fairmesh.protocol.ledger.opinions import SCALE
 from fairmesh.protocol.ledger.prices import MatchPrices
 from fairmesh.settings import Settings
@@ -32,6 +33,8 @@ class MatchParameters(Settings):
     shortfall: float = Field(default=0.33, ge=0, le=1)
     # A claim is believed up to this many times the rows that its fingerprint shows.
     slack: float = Field(default=1.7, ge=1)
+
+    defence: DefenceSettings = DefenceSettings()
 
     def prices(self) -> MatchPrices:
         tiers, width = range(self.lowest_tier + 1), 1 / self.tiers_per_halving

@@ -9,7 +9,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from torch import Tensor
 
+from fairmesh.crypto.fixed_point import evened
 from fairmesh.crypto.layout import Layout, Words
 from fairmesh.crypto.masks import Party, SumSpec
 from fairmesh.crypto.transfer import Transfer
@@ -22,7 +24,13 @@ _DIGEST = 32
 
 
 class Exchange:
-    def __init__(self, round_: Round, sums: tuple[Sum, ...], layout: Layout, me: int) -> None:
+    def __init__(
+        self, round_: Round, sums: tuple[Sum, ...], layout: Layout, me: int, audited: bool = False
+    ) -> None:
+        self.levels = evened(round_.levels) if audited else round_.levels
+        self.received: dict[int, bytes | bytearray] = {}  # each seller's slice, if an audit may ask
+        self.opened: dict[int, Tensor] | None = None
+        self._audited = audited
         self.round = round_
         self.sums = sums
         self.roster = list(round_.trades)
@@ -40,7 +48,7 @@ class Exchange:
         self._places = {member: place for place, member in enumerate(sellers)}
         self._lengths = [max(sum_.buyers.values(), default=0) * layout.band_length for sum_ in sums]
         self._summed: dict[tuple[int, int], Words] = {
-            (index, me): np.zeros(len(self._slice(index, me)), np.uint32) for index in range(len(sums))
+            (index, me): np.zeros(len(self.slice_of(index, me)), np.uint32) for index in range(len(sums))
         }
 
     def spec(self, index: int) -> SumSpec:
@@ -48,7 +56,7 @@ class Exchange:
             self._party(m, len(weights)) for m, weights in sorted(self.sums[index].sellers.items())
         )
         context, prefixes = self.round.step + index.to_bytes(4), frozenset(self.sums[index].buyers.values())
-        return SumSpec(context, self._layout, self.round.levels, sellers, prefixes)
+        return SumSpec(context, self._layout, self.levels, sellers, prefixes)
 
     def buyers(self, index: int) -> list[Party]:
         return [self._party(member, bands) for member, bands in sorted(self.sums[index].buyers.items())]
@@ -66,6 +74,12 @@ class Exchange:
             sum(len(theirs) >= len(sellers[self._me]) for theirs in sellers.values()) for sellers in sold
         )
         return min(counts, default=len(self.roster))
+
+    def slice_of(self, index: int, owner: int) -> range:
+        if owner not in self._places:
+            return range(0)
+        length, place, owners = self._lengths[index], self._places[owner], len(self._places)
+        return range(length * place // owners, length * (place + 1) // owners)
 
     def slice_size(self, seller: int) -> int:
         if seller not in self._slice_sizes:
@@ -88,6 +102,8 @@ class Exchange:
             self._summed[index, self._me][: len(words)] += incoming[: len(words)]
             incoming = incoming[len(words) :]
         self.added.add(seller)
+        if self._audited and seller != self._me:
+            self.received[seller] = payload
         if len(self.added) == len(self.roster):
             self.collected.add(self._me)
 
@@ -95,7 +111,7 @@ class Exchange:
         return b"".join(_digest(self._summed[index, self._me]) for index in range(len(self.sums)))
 
     def summed_size(self, owner: int) -> int:
-        return _WORD * sum(len(self._slice(index, owner)) for index in self._wanted(self._me, owner))
+        return _WORD * sum(len(self.slice_of(index, owner)) for index in self._wanted(self._me, owner))
 
     def summed_for(self, buyer: int, owner: int) -> Payload | None:
         """Any member that holds an owner's summed slices may pass them on."""
@@ -113,7 +129,7 @@ class Exchange:
         """Keep an owner's summed slices if they are the ones whose hashes it posted."""
         incoming, slices = np.frombuffer(payload, np.uint32), {}
         for index in self._wanted(self._me, owner):
-            length = len(self._slice(index, owner))
+            length = len(self.slice_of(index, owner))
             slices[index, owner], incoming = incoming[:length], incoming[length:]
             if _digest(slices[index, owner]) != self.round.digests[owner][_DIGEST * index :][:_DIGEST]:
                 return False
@@ -125,7 +141,7 @@ class Exchange:
         """The prefix of each sum that this member buys, end to end. Whole slices then share its memory."""
         parts = {
             (index, owner): self._summed[index, owner][
-                : self._prefix(index, self._me) - self._slice(index, owner).start
+                : self._prefix(index, self._me) - self.slice_of(index, owner).start
             ]
             for index in self.bought_by(self._me)
             for owner in self.roster
@@ -149,24 +165,18 @@ class Exchange:
     def _party(self, member: int, bands: int) -> Party:
         return Party(self.round.offers[member].key, bands)
 
-    def _slice(self, index: int, owner: int) -> range:
-        if owner not in self._places:
-            return range(0)
-        length, place, owners = self._lengths[index], self._places[owner], len(self._places)
-        return range(length * place // owners, length * (place + 1) // owners)
-
     def _prefix(self, index: int, buyer: int) -> int:
         return self.sums[index].buyers.get(buyer, 0) * self._layout.band_length
 
     def _overlaps(self, index: int, buyer: int, owner: int) -> bool:
-        return owner in self._places and self._slice(index, owner).start < self._prefix(index, buyer)
+        return owner in self._places and self.slice_of(index, owner).start < self._prefix(index, buyer)
 
     def _wanted(self, buyer: int, owner: int) -> list[int]:
         return [index for index in range(len(self.sums)) if self._overlaps(index, buyer, owner)]
 
     def _sent(self, seller: int, owner: int) -> Iterator[tuple[int, range]]:
         for index in self.sold_by(seller):
-            words = self._slice(index, owner)
+            words = self.slice_of(index, owner)
             sold = len(self.sums[index].sellers[seller]) * self._layout.band_length
             yield index, range(words.start, max(words.start, min(words.stop, sold)))
 

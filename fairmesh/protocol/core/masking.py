@@ -21,10 +21,17 @@ class Order(NamedTuple):
     values: torch.Tensor
     weights: Sequence[float]
 
+    @property
+    def digest(self) -> bytes:
+        """Of all that the words follow from, apart from the secrets."""
+        digest = hashlib.sha256(self.spec.digest + np.array(self.weights, np.float64).tobytes())
+        digest.update(self.values.detach().cpu().contiguous().numpy().data)
+        return digest.digest()
+
 
 class Masked(NamedTuple):
     words: Transfer
-    digest: bytes  # of all that the words follow from, apart from the secrets
+    digest: bytes  # its order's
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,4 @@ def _mask(orders: list[Order], device: torch.device) -> Iterator[Masked]:
     values = torch.stack(rows) if len(rows) > 1 else rows[0][None]
     transfers = start_masking(specs[0], secrets, values.to(device), weights)
     for order, words in zip(orders, transfers, strict=True):
-        digest = hashlib.sha256(order.spec.digest + np.array(order.weights, np.float64).tobytes())
-        digest.update(order.values.detach().cpu().contiguous().numpy().data)
-        yield Masked(words, digest.digest())
+        yield Masked(words, order.digest)

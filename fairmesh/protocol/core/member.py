@@ -5,7 +5,7 @@ So a restart needs no special path, and a failed action or a late or repeated ev
 """
 
 from fairmesh.errors import FairmeshError
-from fairmesh.protocol.core import benchmarking, finishing, offering, settling, trading
+from fairmesh.protocol.core import benchmarking, finishing, offering, reviewing, settling, trading
 from fairmesh.protocol.core.messages import (
     Action,
     Computed,
@@ -153,6 +153,8 @@ class Core:
             return
         if ledger.phase == Phase.READYING:
             offering.decide(state)
+        elif ledger.sealed and ledger.phase == Phase.REVIEWING and state.mechanism.reviewer:
+            reviewing.decide(state, ledger.sealed, state.mechanism.reviewer)
         elif ledger.sealed:
             trading.decide(state, ledger.sealed)
         else:

@@ -46,14 +46,20 @@ def _backoff(ledger: Ledger) -> int:
 
 
 def _refusal(state: State) -> str | None:
-    ledger, privacy, exchange = state.ledger, state.site.learner.privacy, state.exchange
-    if privacy and state.checkpoint.trained is None and state.checkpoint.facts.trainings >= privacy.rounds:
+    ledger, exchange = state.ledger, state.exchange
+    if state.checkpoint.trained is None and _overspent(state) >= ledger.discarded:
         return "its privacy budget is spent"
     retry = exchange and exchange.round.number == ledger.round
     company = trading.company(state, exchange) if exchange and retry else len(ledger.trusted)
     if company < state.choices.min_roster:
         return f"its update would join a sum of {company} members, and it needs {state.choices.min_roster}"
     return None
+
+
+def _overspent(state: State) -> int:
+    """The rounds that it has taken part in since its privacy budget ran out; negative until then."""
+    privacy = state.site.learner.privacy
+    return state.checkpoint.facts.trainings - privacy.rounds if privacy else -1
 
 
 def _train(state: State) -> None:
@@ -64,7 +70,9 @@ def _train(state: State) -> None:
         if state.checkpoint.facts.closed == closed:  # else it has just repeated a round that it had forgotten
             state.remember(trained=trained)
 
-    state.consult("training", state.mechanism.trainer.train, keep)
+    # Discarded rounds use up the budget too. It goes through the rounds that make up for them with no step.
+    spent = _overspent(state) >= 0
+    state.consult("training", (lambda turn: turn.model) if spent else state.mechanism.trainer.train, keep)
 
 
 def _prepare(state: State, trained: Weights) -> None:
@@ -82,7 +90,10 @@ def _prepare(state: State, trained: Weights) -> None:
         except NotFinite as error:
             levels, fault = b"", f"its update to {turn.site.learner.tensors[error.tensor].name} is not finite"
         note = json.dumps(offer.note, separators=(",", ":")).encode()
-        shunned = to_bitmap(offer.shunned | suspected)
+        reviewer = state.mechanism.reviewer
+        shunned = to_bitmap(
+            offer.shunned | suspected | (reviewer.shunned(turn.ledger) if reviewer else set())
+        )
         ready = calls.Ready(step, secrets.public_key, levels, shunned, note, offer.wages, offer.charges)
         return [*_report(turn, state.mechanism.conduct(turn)), ready], fault
 

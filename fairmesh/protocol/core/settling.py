@@ -1,17 +1,12 @@
 """The end of a round: open what was bought, or discard the update."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from torch import Tensor
-
-from fairmesh.crypto.errors import BadRelease, BrokenSum
-from fairmesh.crypto.masks import Secrets, release_size, unmask
+from fairmesh.crypto.masks import Secrets
 from fairmesh.learning.learner import Weights
-from fairmesh.learning.network import pick_device
 from fairmesh.mechanisms.turn import Turn
-from fairmesh.protocol.core import trading
-from fairmesh.protocol.core.exchange import Exchange
+from fairmesh.protocol.core import opening, trading
 from fairmesh.protocol.core.facts import Record
 from fairmesh.protocol.core.finishing import own_scores
 from fairmesh.protocol.core.state import State
@@ -24,12 +19,6 @@ _EXCLUSIONS = {
 _FORGOTTEN = (
     "its state is older than the ledger, and lacks what it bought up to round {}; later rounds make up for it"
 )
-
-
-@dataclass(frozen=True)
-class _Unopened(Exception):
-    cause: str
-    culprit: int | None = None
 
 
 def settle_up(state: State) -> bool:
@@ -108,9 +97,10 @@ def _absorb(state: State, ended: Round, secrets: Secrets, trained: Weights) -> N
             scores={},
         )
         try:
-            opened = _open(turn, exchange, secrets, purchase, state.choices.device)
-        except _Unopened as error:
+            opened = opening.open_sums(turn.ledger, exchange, secrets, purchase, state.choices.device)
+        except opening.Unopened as error:
             return None, None, record.model_copy(update={"fault": error.cause, "culprit": error.culprit})
+        exchange.opened = None  # `apply` may overwrite them
         model = state.mechanism.aggregator.apply(turn, ended, trained, opened)
         general = state.mechanism.finisher.general(replace(turn, model=model))
         return model, general, record.model_copy(update={"scores": own_scores(turn.site, general)})
@@ -126,28 +116,3 @@ def _absorb(state: State, ended: Round, secrets: Secrets, trained: Weights) -> N
         _discard(state, ended.number)
 
     state.consult("opening the sums", work, keep)
-
-
-def _open(
-    turn: Turn[Any], exchange: Exchange, secrets: Secrets, purchase: bytes, device: str
-) -> dict[int, Tensor]:
-    opened = {}
-    for index, summed in exchange.split_purchase(purchase):
-        sellers = sorted(exchange.sums[index].sellers)
-        releases = [_release_for(exchange, seller, index) for seller in sellers]
-        try:
-            spec, buyers = exchange.spec(index), exchange.buyers(index)
-            opened[index] = unmask(spec, secrets, buyers, releases, summed, pick_device(device)).cpu()
-        except BadRelease as error:
-            culprit = sellers[error.seller]
-            raise _Unopened(f"{turn.ledger.members[culprit].label} released a wrong key", culprit) from error
-        except BrokenSum as error:
-            raise _Unopened("the sum is out of range, so some member's slice was corrupt") from error
-    return opened
-
-
-def _release_for(exchange: Exchange, seller: int, index: int) -> bytes:
-    """A seller posts its keys to all its sums end to end."""
-    sizes = {sold: release_size(len(exchange.sums[sold].buyers)) for sold in exchange.sold_by(seller)}
-    start = sum(size for sold, size in sizes.items() if sold < index)
-    return exchange.round.releases[seller][start : start + sizes[index]]

@@ -1,6 +1,6 @@
 """A roster member's part once the roster is sealed: mask, add up, collect, acknowledge and release."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from fairmesh.crypto.hashing import tagged_hash
 from fairmesh.crypto.masks import Secrets, release
@@ -84,26 +84,34 @@ def secrets_for(state: State, round_: Round) -> Secrets | None:
 def exchange_for(state: State, round_: Round) -> Exchange:
     if state.exchange and state.exchange.round.step == round_.step:
         return state.exchange
-    return Exchange(
-        round_, state.mechanism.aggregator.plan(state.ledger, round_), state.site.layout, state.me
-    )
+    sums = state.mechanism.aggregator.plan(state.ledger, round_)
+    return Exchange(round_, sums, state.site.layout, state.me, audited=bool(state.mechanism.reviewer))
 
 
-def _mask(state: State, exchange: Exchange, secrets: Secrets, trained: Weights) -> None:
-    me = state.me
-    if exchange.spoiled or state.computing or with_unusable_keys(exchange.round):
-        return
-    turn, sold = state.turn(), exchange.sold_by(me)
+def masking_for(state: State, exchange: Exchange, secrets: Secrets, trained: Weights) -> Masking:
+    me, turn = state.me, state.turn()
 
     def orders() -> Iterator[Order]:
-        for index in sold:
+        for index in exchange.sold_by(me):
             sum_ = exchange.sums[index]
             values = state.mechanism.aggregator.contribute(turn, exchange.round, trained, index, sum_)
             yield Order(exchange.spec(index), secrets, values, sum_.sellers[me])
 
+    return Masking(orders, pick_device(state.choices.device))
+
+
+def digest_of(exchange: Exchange, results: Iterable[Masked | Order]) -> str:
+    return tagged_hash("masked", exchange.round.step, *(result.digest for result in results)).hex()
+
+
+def _mask(state: State, exchange: Exchange, secrets: Secrets, trained: Weights) -> None:
+    me, sold = state.me, exchange.sold_by(state.me)
+    if exchange.spoiled or state.computing or with_unusable_keys(exchange.round):
+        return
+
     def keep(results: list[Masked]) -> None:
-        digest = tagged_hash("masked", exchange.round.step, *(result.digest for result in results)).hex()
-        if exchange.round is not state.ledger.sealed or state.ledger.phase == Phase.RELEASING:
+        digest = digest_of(exchange, results)
+        if exchange.round is not state.ledger.sealed or state.ledger.phase >= Phase.RELEASING:
             return  # nobody needs the words any more
         if not state.checkpoint.facts.masked:
             state.note(masked=digest)
@@ -116,7 +124,7 @@ def _mask(state: State, exchange: Exchange, secrets: Secrets, trained: Weights) 
         exchange.masked = {index: result.words for index, result in zip(sold, results, strict=True)}
         exchange.add(me, b"".join(exchange.slice_for(me) or ()))
 
-    state.compute("masking", Masking(orders, pick_device(state.choices.device)), keep)
+    state.compute("masking", masking_for(state, exchange, secrets, trained), keep)
 
 
 def _add_up(state: State, exchange: Exchange) -> None:

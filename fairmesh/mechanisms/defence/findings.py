@@ -1,0 +1,156 @@
+"""Reading an audit's notes: whose accounts don't add up, and whose steps stand out."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from statistics import median
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairmesh.crypto.audit import CHECKSUMS, checksum_matrix
+from fairmesh.mechanisms.defence.settings import DefenceSettings
+from fairmesh.mechanisms.defence.standing import Standing
+from fairmesh.mechanisms.defence.testimony import Account, Testimony, sketches_of, unpack, witnesses
+from fairmesh.mechanisms.turn import Sum
+from fairmesh.protocol.ledger.remarks import Finding, Pass, read_notes
+from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Outcome, Round, majority
+
+_DEVIATIONS = 4  # of the cosine between unrelated sketches
+_MOMENTUM = 4  # the steps by which it can set two members' models apart
+_IDLE = 1e-3  # of the typical length
+
+
+class Audit:
+    def __init__(
+        self, ledger: Ledger, round_: Round, sum_: Sum, size: int, settings: DefenceSettings
+    ) -> None:
+        self._ledger, self._round, self._size, self._settings = ledger, round_, size, settings
+        self._standing = Standing(ledger)
+        self._places = {member: place for place, member in enumerate(round_.trades)}
+        self._testimony = read_notes(round_, Pass.TESTIMONY, Testimony)
+        self._carried = unpack(self._testimony, "carried", "<i8", 1)
+        self._flows = unpack(self._testimony, "flows", "<u4", len(self._places))
+        self._sketches = {m: s for m, s in sketches_of(round_, size).items() if m in self._carried}
+        self._weights = {m: math.hypot(*sold) or 1.0 for m, sold in sum_.sellers.items()}
+        self._lengths = {m: math.hypot(*s.tolist()) / self._weights[m] for m, s in self._sketches.items()}
+        self._typical_length = median(self._lengths.values()) if self._lengths else 0.0
+        self._ratios = {
+            m: own / self._typical_length for m, own in self._lengths.items() if self._typical_length
+        }
+        self._private = {
+            m for m, account in read_notes(round_, Pass.SKETCHES, Account).items() if account.private
+        }
+        self._chance = _DEVIATIONS / math.sqrt(size)  # from 1 up, the sketch is too short to say much
+
+    def findings(self) -> tuple[Finding, ...]:
+        """The surest first. They sit out for as long as that leaves a quorum."""
+        silent = [Finding(member=m, fault="silent") for m in self._places if m not in self._sketches]
+        steps = sorted(
+            (*self._odd_lengths(), *self._odd_directions()),
+            key=lambda finding: not finding.grave and finding.fault != "idle",
+        )
+        found: dict[int, Finding] = {}
+        for finding in (*self._corrupt_slices(), *self._false_sketches(), *steps, *silent):
+            found.setdefault(finding.member, finding)
+        spare = len(self._places) - max(MIN_ROSTER, majority(len(self._round.reputations)))
+        return tuple(f.model_copy(update={"sits_out": n < spare}) for n, f in enumerate(found.values()))
+
+    def _proves(self, opponents: int) -> bool:
+        """Whether so many must include an honest member."""
+        return 2 * opponents >= len(self._round.reputations)
+
+    def _corrupt_slices(self) -> Iterator[Finding]:
+        """Honest members agree on what passed between them, so each dispute has a cheat in it."""
+        flows, places = self._flows, self._places
+        disputes = {
+            (a, b)
+            for a in flows
+            for b in flows
+            if a < b and (flows[a][places[b]] + flows[b][places[a]]).any()
+        }
+        opponents = Counter(member for pair in disputes for member in pair)
+        while disputes:
+            left = Counter(member for pair in disputes for member in pair)
+            # Where nothing tells the two apart, they take turns to sit out.
+            member = max(left, key=lambda m: (left[m], -len(self._standing.findings[m]), m))
+            count = opponents[member]
+            yield Finding(member=member, fault="corrupt", figure=count, grave=self._proves(count))
+            disputes = {pair for pair in disputes if member not in pair}
+
+    def _false_sketches(self) -> Iterator[Finding]:
+        heard = {m: self._testimony[m] for m in witnesses(self._round) if m in self._testimony}
+        holdings = unpack(heard, "holdings", "<u4", len(self._places))
+        views = unpack(heard, "views", "<i8", len(self._places))
+        step = next((review.step for review in self._round.reviews[Pass.TESTIMONY].values()), b"")
+        matrix = checksum_matrix(self._size, step)
+        gain = math.sqrt(CHECKSUMS * np.square(matrix).mean())  # a length's, on its way into checksums
+        # A member that missed a round carries the model with other momentum, and that is no lie.
+        lately = [ended for ended in self._ledger.history if ended.outcome == Outcome.SETTLED][-2:]
+        steps = 1 if all(ended.trades.keys() >= self._places.keys() for ended in lately) else _MOMENTUM
+        for member, sketch in self._sketches.items():
+            place, carried, flow = self._places[member], self._carried[member][0], self._net_flow(member)
+            owed = (matrix @ sketch + carried).astype(np.uint32)
+            wrong = [
+                flow is not None and (held[place] + flow - owed).any()
+                for w, held in holdings.items()
+                if w != member
+            ]
+            slack = steps * gain * self._weights[member] * max(self._lengths[member], self._typical_length)
+            off = [math.dist(view[place], carried) > slack for w, view in views.items() if w != member]
+            if dissent := _most(wrong) or _most(off):
+                proven = member in self._flows and self._proves(_most(wrong))
+                yield Finding(member=member, fault="false", figure=dissent, grave=proven)
+
+    def _net_flow(self, member: int) -> NDArray[np.uint32] | None:
+        """A member that restarted has lost its slices, and the others' word must do."""
+        if member in self._flows:
+            return np.asarray(self._flows[member].sum(0, np.uint32))
+        theirs = [flows[self._places[member]] for flows in self._flows.values()]
+        return -np.asarray(np.sum(theirs, 0, np.uint32)) if len(theirs) + 1 == len(self._places) else None
+
+    def _odd_lengths(self) -> Iterator[Finding]:
+        rows = {m: trade.rows or self._ledger.members[m].samples for m, trade in self._round.trades.items()}
+        usual_rows, limit, exact = median(rows.values()), self._settings.length, self._chance < 1
+        for member, length in self._ratios.items():
+            excess = length / math.sqrt(max(1, rows[member] / usual_rows))  # more rows make more steps
+            # First steps are judged by their direction, and vary more in length.
+            if excess > (limit if self._ledger.settled and exact else limit**2):
+                grave = excess > limit**2 and exact and member not in self._private
+                yield Finding(member=member, fault="oversized", figure=round(length, 1), grave=grave)
+            elif length < _IDLE and exact:
+                yield Finding(member=member, fault="idle")
+
+    def _odd_directions(self) -> Iterator[Finding]:
+        """Honest steps agree only on an untrained model. Later they are mostly noise, or pull against each
+        other, so a later step counts only against a member that is suspect already.
+        """
+        (support, typical), share = self._agreement(), self._settings.agreement
+        for member in sorted(support.keys() & self._ratios.keys(), key=lambda member: support[member]):
+            if self._ledger.settled:
+                pull = (min(0, typical) - support[member]) * self._ratios[member]
+                odd, grave = bool(self._standing.findings[member]) and pull > self._chance / 2, False
+            else:
+                bar = (-share if member in self._private else share) * typical  # noise hides agreement
+                odd, grave = typical > self._chance and support[member] < bar, support[member] < share * bar
+            if odd:
+                figure, usual = support[member], round(typical, 2)
+                yield Finding(member=member, fault="contrary", figure=figure, typical=usual, grave=grave)
+
+    def _agreement(self) -> tuple[dict[int, float], float]:
+        """For each member, the cosine that a majority of the roster finds at most; and the typical cosine."""
+        rows = {m: t.cosines for m, t in self._testimony.items() if len(t.cosines) == len(self._places)}
+        needed = majority(len(self._places))
+        found = {
+            member: sorted(row[self._places[member]] for judge, row in rows.items() if judge != member)
+            for member in self._sketches
+        }
+        found = {member: cosines for member, cosines in found.items() if len(cosines) >= needed}
+        typical = median(map(median, found.values())) if found else 0.0
+        return {member: cosines[needed - 1] for member, cosines in found.items()}, typical
+
+
+def _most(dissents: list[bool]) -> int:
+    """Their number, if they are at least two and most of the witnesses."""
+    count = int(sum(dissents))
+    return count if count >= max(2, majority(len(dissents))) else 0

@@ -1,0 +1,66 @@
+"""What earlier reviews have established. It follows from the ledger alone, so all members agree on it."""
+
+from collections import Counter, defaultdict
+
+from fairmesh.mechanisms.defence.settings import DefenceSettings
+from fairmesh.protocol.ledger.remarks import Finding, buyers_remarks, trial_of, verdict_of
+from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Outcome, Round
+
+_BY_ARITHMETIC = ("corrupt", "false")
+_IN_THE_STEP = ("oversized", "idle", "contrary")
+
+
+class Standing:
+    def __init__(self, ledger: Ledger) -> None:
+        self.findings: dict[int, list[Finding]] = defaultdict(list)  # those for which a member sat out
+        self.bans: Counter[int] = Counter()  # settled rounds that it has yet to sit out
+        self.confirmed: set[int] = set()  # a sum was better without them
+        self.audited: set[int] = set()  # since they last sat out
+        self.fruitless = 0  # audits that a minority may have caused, and that left nobody out
+        self.false_alarms: set[int] = set()  # they called a sum broken, and nobody was found
+        self._ledger = ledger
+        for ended in ledger.history:
+            if trial := trial_of(ledger, ended):
+                self.confirmed.update(trial.suspects if trial.confirms else ())
+            if ended.outcome == Outcome.SETTLED:
+                self.bans -= Counter(self.bans.keys())
+            self._take_audit(ended)
+
+    def convicted(self) -> list[int]:
+        """As many as leave enough members to go on."""
+        trusted = self._ledger.trusted
+        return [member for member in trusted if self._is_guilty(member)][: max(0, len(trusted) - MIN_ROSTER)]
+
+    def _is_guilty(self, member: int) -> bool:
+        findings = self.findings.get(member, [])
+        if any(finding.grave for finding in findings if finding.fault in _BY_ARITHMETIC):
+            return True
+        # Silence may be a crash, and a minority can make up a dispute. Those only ever cost rounds.
+        strikes = sum(1 + finding.grave for finding in findings if finding.fault in _IN_THE_STEP)
+        return strikes > 1 and member in self.confirmed
+
+    def _take_audit(self, ended: Round) -> None:
+        if not (verdict := verdict_of(ended)):
+            return
+        self.audited.update(ended.trades)
+        out = [finding for finding in verdict.findings if finding.sits_out]
+        for finding in out:
+            self.bans[finding.member] = 1 << len(self.findings[finding.member])
+            self.findings[finding.member].append(finding)
+            self.audited.discard(finding.member)
+        if not out:
+            self.fruitless += verdict.cause in ("lot", "alarm")
+            self.false_alarms.update(m for m, remark in buyers_remarks(ended).items() if remark.broken)
+
+
+def is_tainted(ledger: Ledger, member: int, settings: DefenceSettings) -> bool:
+    """Whether a sum went through with a suspect in it or to this member's grave loss, or had no culprit."""
+    for ended in ledger.history:
+        verdict, own = verdict_of(ended), buyers_remarks(ended).get(member)
+        findings = verdict.findings if verdict else ()
+        if ended.outcome == Outcome.DISCARDED and not any(finding.sits_out for finding in findings):
+            return True
+        suspect = any(finding.fault != "silent" for finding in findings)
+        if ended.outcome == Outcome.SETTLED and (suspect or (own and own.rise >= settings.grave)):
+            return True
+    return False
