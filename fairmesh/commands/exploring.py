@@ -14,6 +14,7 @@ from fairmesh.errors import FairmeshError
 from fairmesh.explorer import views
 from fairmesh.explorer.chronicle import Chronicle
 from fairmesh.explorer.explanation import Section, explain
+from fairmesh.explorer.reviews import tell_reviews
 from fairmesh.explorer.transactions import Query, TransactionView, csv_header, csv_lines, find_member, search
 from fairmesh.explorer.wording import wording_of
 from fairmesh.protocol.ledger.opinions import Topic
@@ -115,6 +116,8 @@ def _print_overview(ledger: Ledger, chronicle: Chronicle) -> None:
         ],
         text=(1,),
     )
+    for line in tell_reviews(ledger)[-_LATEST:]:
+        print_wrapped(line)
     print("For more: --explain NAME, --member NAME, --round N, --transaction N")
 
 

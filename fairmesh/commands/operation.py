@@ -60,7 +60,7 @@ def status(
     for name, value in lines.items():
         if value:
             print(printable(f"{name}: {value}"))
-    for line in node["summary"]:
+    for line in (*node["summary"], *node["reviews"]):
         print_wrapped(line)
 
 

@@ -4,8 +4,9 @@ from typing import Self
 
 from rich import progress
 
-from fairmesh.commands.output import print_table, remarks, say
+from fairmesh.commands.output import print_table, print_wrapped, remarks, say
 from fairmesh.explorer.reasons import VOIDS
+from fairmesh.explorer.reviews import tell_reviews
 from fairmesh.explorer.views import view_phase
 from fairmesh.lab.folder import RunFolder
 from fairmesh.lab.report import PeerResult, Report
@@ -57,6 +58,8 @@ class Progress:
             self._rounds, completed=ledger.settled, total=view.rounds_planned, detail="" if early else detail
         )
         news, self._ended = ledger.history[self._ended :], len(ledger.history)
+        for line in tell_reviews(ledger, len(ledger.history) - len(news) + 1):
+            say(line)
         for ended in news:
             if ended.outcome in VOIDS:
                 say(f"round {ended.number} is void: {VOIDS[ended.outcome]}")
@@ -84,6 +87,8 @@ def print_report(report: Report, folder: RunFolder) -> None:
         )
     for name, scores in report.baseline_scores.items():
         print(f"{name} baseline: " + ", ".join(f"{metric} {value:.4f}" for metric, value in scores.items()))
+    for line in report.removals:
+        print_wrapped(line)
     card = report.scorecard
     pearson = "undefined" if card.pearson is None else f"{card.pearson:.3f}"
     print(f"Pearson {pearson}, smallest gain {card.smallest_gain:+.4f}, mean gain {card.mean_gain:+.4f}")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from fairmesh.chain.replay import Entry
-from fairmesh.explorer import reasons
+from fairmesh.explorer import reasons, reviews
 from fairmesh.protocol.ledger import calls
 from fairmesh.protocol.ledger.state import Ledger, Outcome, Phase, Status
 
-Kind = Literal["expelled", "dismissed", "left", "reinstated", "fined", "silent", "sat out"]
+Kind = Literal["expelled", "dismissed", "left", "reinstated", "fined", "silent", "sat out", "named"]
 _REMOVALS: dict[Status, Kind] = {
     Status.EXPELLED: "expelled",
     Status.DISMISSED: "dismissed",
@@ -108,6 +108,8 @@ class Chronicle:
         self.standings[number] = _standings(ledger)
         if ended.outcome == Outcome.SETTLED and self._sealed:
             self.quotes |= dict.fromkeys(ended.trades, self._sealed)
+        for member, reason in reviews.charges(ended).items():
+            self._note(member, "named", reason)
         for member, reason in reasons.sit_outs(ledger, ended).items():
             self._note(member, "sat out", reason)
 

@@ -17,7 +17,7 @@ from fairmesh.errors import FairmeshError
 from fairmesh.explorer import reasons
 from fairmesh.explorer.chronicle import Chronicle
 from fairmesh.protocol.ledger.opinions import SCALE, unpack_row
-from fairmesh.protocol.ledger.state import Event, Ledger, Market, Outcome, from_bitmap
+from fairmesh.protocol.ledger.state import Event, Ledger, Market, Outcome, Vote, from_bitmap
 from fairmesh.spreadsheets import as_text
 
 _TEXT = ("name", "url", "note")  # arguments that members write freely; other bytes are shown in hex
@@ -156,6 +156,8 @@ def _decoded(ledger: Ledger, name: str, value: Any) -> Any:
         return ledger.members[value].label
     if name in ("roster", "shunned"):
         return ledger.names(from_bitmap(value))
+    if name == "vote":
+        return Vote(value).name.lower()
     if name == "sharing":
         return value / SCALE
     if name in ("wages", "charges"):

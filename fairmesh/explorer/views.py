@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, Field
 
-from fairmesh.explorer import purchases, reasons
+from fairmesh.explorer import purchases, reasons, reviews
 from fairmesh.explorer.chronicle import Chronicle, Kind, Standing
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion, Topic, opinion_of
 from fairmesh.protocol.ledger.state import Ledger, Market, Outcome, Phase, Round, Status
@@ -64,7 +64,7 @@ class TradeView(BaseModel):
 class RoundView(BaseModel):
     round: int = Field(examples=[3])
     attempts: int = Field(examples=[1])
-    outcome: str = Field(description="settled, too few or withheld", examples=["settled"])
+    outcome: str = Field(description="settled, too few, withheld or discarded", examples=["settled"])
     tier: int | None = Field(description=f"Whose model it trained. {_MATCH}", examples=[1])
     rows: int | None = Field(description=f"That the model learnt from. {_MATCH}", examples=[750])
     bands: str | None = Field(description="The range bought, in the bands market", examples=["20 to 64"])
@@ -200,7 +200,7 @@ def view_round(ledger: Ledger, ended: Round) -> RoundView:
             for m, t in ended.trades.items()
         ],
         sat_out={ledger.members[m].label: reason.name.lower() for m, reason in ended.excluded.items()},
-        notes=notes,
+        notes=[*notes, *reviews.tell_review(ledger, ended)],
     )
 
 

@@ -6,7 +6,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from fairmesh.errors import FairmeshError
+from fairmesh.explorer import reasons
 from fairmesh.explorer.purchases import effective_rows_of, last_purchase, tier_of
+from fairmesh.explorer.reviews import last_charge, tell_reviews
 from fairmesh.lab import baselines
 from fairmesh.lab.experiment import Experiment, Peer
 from fairmesh.learning.learner import Weights
@@ -55,6 +57,8 @@ class Report(BaseModel):
     baseline_scores: dict[str, Scores]
     scorecard: Scorecard  # of the honest members
     peers: list[PeerResult]
+    reviews: list[str] = []  # each round's alarms, audit and discard
+    removals: list[str] = []
 
 
 def build_report(
@@ -93,7 +97,20 @@ def build_report(
             [p.standalone for p in honest], [p.final for p in honest], headlines.get("fedavg")
         ),
         peers=peers,
+        reviews=tell_reviews(ledger),
+        removals=[
+            f"{ledger.members[m].label}: {why}." for m in range(len(peers)) if (why := _removal(ledger, m))
+        ],
     )
+
+
+def _removal(ledger: Ledger, member: int) -> str | None:
+    if ledger.members[member].status != Status.DISMISSED:
+        return reasons.removal(ledger, member)
+    votes = (
+        "a majority of the trusted set distrusted its conduct in rounds"  # their opinions may have moved on
+    )
+    return ": ".join(filter(None, (votes, last_charge(ledger, member))))
 
 
 def _score(experiment: Experiment, weights: Weights) -> Scores:

@@ -13,7 +13,6 @@ from statistics import fmean
 import jinja2
 import tomli_w
 
-from fairmesh.explorer import reasons
 from fairmesh.explorer.purchases import has_credits
 from fairmesh.explorer.rows import tell_in_rows
 from fairmesh.explorer.views import thinned
@@ -21,7 +20,7 @@ from fairmesh.lab.experiment import Experiment
 from fairmesh.lab.folder import Mode
 from fairmesh.lab.report import PeerResult, Report, Scores
 from fairmesh.protocol.core.facts import Facts
-from fairmesh.protocol.ledger.state import Ledger, Status
+from fairmesh.protocol.ledger.state import Ledger
 from fairmesh.task import Task
 
 _PACKAGES = ("fairmesh", "torch", "numpy", "scikit-learn", "polars", "opacus")
@@ -48,7 +47,6 @@ def render_page(
         market=ledger.terms.market.name.lower(),
         has_credits=has_credits(ledger.terms),
         accounts=[lines for m in range(len(report.peers)) if (lines := tell_in_rows(ledger, m))],
-        removals={ledger.members[m].label: _removal(ledger, m) for m in range(len(report.peers))},
         void_rounds=len(ledger.history) - ledger.settled,
         test_rows=len(experiment.test),
         figures=report.model_dump(mode="json") | {"curves": [_curve(kept, report.metric) for kept in facts]},
@@ -79,12 +77,6 @@ def _comparison(honest: Sequence[PeerResult]) -> dict[str, Scores]:
         "best contributor, alone": best.standalone_scores,
         "best contributor, general": best.final_scores,
     }
-
-
-def _removal(ledger: Ledger, member: int) -> str | None:
-    if ledger.members[member].status == Status.DISMISSED:  # the opinions behind it may have moved on
-        return "a majority of the trusted set distrusted its conduct in rounds"
-    return reasons.removal(ledger, member)
 
 
 def _curve(facts: Facts, metric: str) -> list[dict[str, float]]:

@@ -8,6 +8,7 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from fairmesh.explorer.chronicle import Chronicle
+from fairmesh.explorer.reviews import tell_reviews
 from fairmesh.explorer.transactions import Query, search
 from fairmesh.node.runner import Runner
 
@@ -58,12 +59,17 @@ def start_logging(path: Path, member: str, echo: Callable[[str], None] | None = 
 async def log_ledger(runner: Runner, chronicle: Chronicle) -> None:
     """Log the ledger's events from now on, until cancelled."""
     logged, name = len(chronicle.calls), runner.core.state.site.name
+    ledger = runner.client.ledger
+    told = ledger.round
     while True:
         await runner.changed()
+        for line in tell_reviews(ledger, told):
+            log.warning("%s", line)
+        told = ledger.round
         news = range(logged + 1, len(chronicle.calls) + 1)
         logged += len(news)
         eventful = [number for number in news if chronicle.calls[number - 1].entry.events]
-        for transaction in search(runner.client.ledger, chronicle, Query(), eventful):
+        for transaction in search(ledger, chronicle, Query(), eventful):
             place = {"round": transaction.round, "transaction": transaction.number}
             for event in transaction.events:
                 theirs = event.name in _PER_MEMBER and event.fields["member"] != name

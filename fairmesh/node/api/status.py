@@ -3,11 +3,14 @@
 from pydantic import BaseModel, Field
 
 from fairmesh.explorer.purchases import amount_bought, last_purchase
+from fairmesh.explorer.reviews import tell_reviews
 from fairmesh.explorer.rows import tell_in_rows
 from fairmesh.explorer.views import MemberView, PhaseView, view_member, view_phase
 from fairmesh.mechanisms.match.fingerprint import FingerprintScorer
 from fairmesh.node.runner import Runner
 from fairmesh.protocol.core.state import State
+
+_RECENT = 20
 
 
 class Privacy(BaseModel):
@@ -41,6 +44,10 @@ class NodeStatus(PhaseView):
         description="What it gave and got, in the match market",
         examples=[["You gave 2,000 rows. Your model learnt from 7,500, at four members. Tier 1 of 3."]],
     )
+    reviews: list[str] = Field(
+        description=f"The alarms and audits of the last {_RECENT} rounds",
+        examples=[["Round 7: audited by lot; nobody was named."]],
+    )
     privacy: Privacy
     bytes_sent: int = Field(description="To peers, since the node started")
     transcript: str = Field(description="A hash that changes with every call that the ledger accepts")
@@ -49,9 +56,10 @@ class NodeStatus(PhaseView):
 def describe(runner: Runner) -> NodeStatus:
     state = runner.core.state
     facts, learner = state.checkpoint.facts, state.site.learner
-    spent = learner.epsilon_spent(facts.trainings) if learner.privacy else None
+    spent = learner.epsilon_spent(min(facts.trainings, learner.privacy.rounds)) if learner.privacy else None
     ledger, me = state.ledger, state.ledger.ids.get(state.profile.address)
     purchase = None if me is None else last_purchase(ledger, me)
+    mechanism, reviewer = state.mechanism, state.mechanism.reviewer
     private_probes = state.mechanism.scorer.uses_probes and not state.site.probes
     return NodeStatus(
         **view_phase(state.ledger).model_dump(),
@@ -69,12 +77,15 @@ def describe(runner: Runner) -> NodeStatus:
         bands=facts.records[-1].bands if facts.records else 0,
         bought=amount_bought(ledger.terms, purchase, state.me) if purchase else 0,
         summary=[] if me is None else tell_in_rows(ledger, me, own=True),
+        reviews=tell_reviews(ledger, max(1, ledger.round - _RECENT)),
         privacy=Privacy(
             probes=facts.probe_epsilon,
             probes_budget=state.choices.epsilon if private_probes else None,
             training=spent,
             training_budget=state.choices.train_epsilon,
-            revealed=state.mechanism.sees.reveals,
+            revealed=", and ".join(
+                filter(None, (mechanism.sees.reveals, reviewer.reveals if reviewer else ""))
+            ),
             benchmark_reveals=_benchmark_reveals(state),
         ),
         bytes_sent=runner.bytes_sent,

@@ -13,9 +13,10 @@ const ROUND = {
   readying: "Train, and offer an update",
   summing: "Add up masked slices",
   acking: "Confirm the sums",
-  releasing: "Hand over keys, and pay",
+  releasing: "Hand over keys",
+  reviewing: "Check the sum, and pay",
 };
-const MARKS = { expelled: "✕", dismissed: "✕", left: "→", reinstated: "✓", fined: "!", silent: "…", "sat out": "–" };
+const MARKS = { expelled: "✕", dismissed: "✕", left: "→", reinstated: "✓", fined: "!", named: "!", silent: "…", "sat out": "–" };
 const LASTING = ["expelled", "dismissed", "left", "reinstated"];
 
 export async function showOverview(status, wording) {
@@ -37,6 +38,8 @@ export async function showOverview(status, wording) {
   drawScores(status, records);
   drawPurchases(status, wording, purchases);
   showTrust(members, incidents);
+  fill("reviews", status.reviews, () =>
+    status.reviews.length ? status.reviews.toReversed().map((line) => el("li", line)) : el("li.empty", "None lately."));
   fill("privacy", status.privacy, () => privacy(status.privacy));
 }
 
