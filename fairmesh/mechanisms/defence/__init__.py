@@ -59,5 +59,5 @@ class _WaryFinisher(Finisher[Any]):
         if not is_tainted(turn.ledger, turn.me, self._settings):
             return finish
         models = {"standalone": turn.standalone} | {finish.choice: finish.fitted}
-        choice = choose(site, models, site.validation or site.samples)
+        choice = choose(site.learner, models, site.validation or site.samples)
         return Finish(finish.general, models[choice], choice)

@@ -125,29 +125,37 @@ class Audit:
         """Honest steps agree only on an untrained model. Later they are mostly noise, or pull against each
         other, so a later step counts only against a member that is suspect already.
         """
-        (support, typical), share = self._agreement(), self._settings.agreement
-        for member in sorted(support.keys() & self._ratios.keys(), key=lambda member: support[member]):
+        share, found = self._settings.agreement, self._agreements()
+        for member, (support, typical) in sorted(found.items(), key=lambda item: item[1]):
             if self._ledger.settled:
-                pull = (min(0, typical) - support[member]) * self._ratios[member]
+                pull = (min(0, typical) - support) * self._ratios[member]
                 odd, grave = bool(self._standing.findings[member]) and pull > self._chance / 2, False
             else:
                 bar = (-share if member in self._private else share) * typical  # noise hides agreement
-                odd, grave = typical > self._chance and support[member] < bar, support[member] < share * bar
+                odd, grave = typical > self._chance and support < bar, support < share * bar
             if odd:
-                figure, usual = support[member], round(typical, 2)
-                yield Finding(member=member, fault="contrary", figure=figure, typical=usual, grave=grave)
+                yield Finding(member=member, fault="contrary", figure=support, typical=typical, grave=grave)
 
-    def _agreement(self) -> tuple[dict[int, float], float]:
-        """For each member, the cosine that a majority of the roster finds at most; and the typical cosine."""
+    def _agreements(self) -> dict[int, tuple[float, float]]:
+        """For each member, the cosine that a majority of the roster finds at most, and the one that is typical
+        of the others. A member's own word counts for neither.
+        """
         rows = {m: t.cosines for m, t in self._testimony.items() if len(t.cosines) == len(self._places)}
-        needed = majority(len(self._places))
-        found = {
-            member: sorted(row[self._places[member]] for judge, row in rows.items() if judge != member)
-            for member in self._sketches
-        }
-        found = {member: cosines for member, cosines in found.items() if len(cosines) >= needed}
-        typical = median(map(median, found.values())) if found else 0.0
-        return {member: cosines[needed - 1] for member, cosines in found.items()}, typical
+        cosines = {judge: {m: row[self._places[m]] for m in self._ratios} for judge, row in rows.items()}
+        usual = {judge: [own[m] for m in own if m != judge] for judge, own in cosines.items()}
+        found, needed = {}, majority(len(self._places))
+        for member in self._ratios:
+            judges = cosines.keys() - {member}
+            if len(judges) >= needed and len(self._ratios) >= MIN_ROSTER:
+                support = sorted(cosines[judge][member] for judge in judges)[needed - 1]
+                typical = median(_median_without(usual[judge], cosines[judge][member]) for judge in judges)
+                found[member] = support, round(typical, 2)
+        return found
+
+
+def _median_without(values: list[float], one: float) -> float:
+    place = values.index(one)
+    return median(values[:place] + values[place + 1 :])
 
 
 def _most(dissents: list[bool]) -> int:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 
 from fairmesh.crypto.audit import CHECKSUMS, Projection, Sketch, checksum_matrix
 from fairmesh.crypto.layout import Words
@@ -30,7 +31,7 @@ class Testimony(Note):
     flows: bytes = b""
     holdings: bytes = b""  # these two come from witnesses, which are buyers
     views: bytes = b""  # the `carried` that each should have
-    cosines: tuple[float, ...] = ()
+    cosines: tuple[Annotated[float, Field(ge=-1, le=1)], ...] = ()
 
 
 def sketches_of(round_: Round, size: int) -> dict[int, Sketch]:
