@@ -44,7 +44,7 @@ def _cells(runs: Sequence[Run], fedavg: float) -> list[str]:
 
 
 def inflation(bench: Bench, name: str, work: Work) -> list[str]:
-    """One member inflates. The others' tiers are set beside those that they get if it claims only what it has."""
+    """One member inflates. The others' tiers are compared with those under its true claim."""
     shares, lost = [], 0
     for seed in range(FIRST_UNSEEN_SEED, FIRST_UNSEEN_SEED + work.seeds):
         share, demoted = bench.inflate(work, seed, {})

@@ -2,9 +2,9 @@
 
     python benchmarks/leakage.py --data DIR
 
-The attacker is the second-largest member. A row scores by the cosine between its gradient and what was revealed,
-less what the attacker would have expected to see. Sums are also attacked by the row's loss under the
-victim's last model. The figure is the AUC: 0.5 is a guess.
+The attacker is the second-largest member. A row scores by the cosine between its gradient and what was
+revealed, less what the attacker would have expected to see. Sums are also attacked by the row's loss under
+the victim's last model. The figure is the AUC: 0.5 is a guess.
 """
 
 from itertools import pairwise

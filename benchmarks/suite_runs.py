@@ -83,7 +83,7 @@ class Bench:
         )
 
     def inflate(self, work: Work, seed: int, parameters: dict[str, Any]) -> tuple[float, int]:
-        """An inflater's effective rows over the top honest member's, and how many members its lie costs a tier."""
+        """An inflater's effective rows over the top honest member's, and how many its lie costs a tier."""
         lying = experiment_for(
             work, self.data, seed, {"name": "match", "parameters": parameters}, ["inflate"]
         )
@@ -177,7 +177,7 @@ def _network(experiment: Experiment) -> tuple[Simulator, Task]:
 
 
 def _plain_fedavg(experiment: Experiment, task: Task, sites: list[Site], masked: float) -> float:
-    """The `fedavg` mechanism caps a member's weight. Where that binds, plain FedAvg is the stronger baseline."""
+    """The `fedavg` mechanism caps a member's weight. Where the cap binds, plain FedAvg differs."""
     rows = [len(site.samples) for site in sites]
     if abs(max(capped_weights(dict(enumerate(rows))).values()) - max(rows) / sum(rows)) < 1e-9:
         return masked

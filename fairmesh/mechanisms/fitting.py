@@ -28,6 +28,8 @@ class Fitter(Finisher[Memory]):
 
 def candidates(site: Site, general: Weights, standalone: Weights) -> dict[str, Weights]:
     """The first is the safest where there are few rows to judge by."""
+    if not general.values.isfinite().all():
+        return {"standalone": standalone}
     learner, rows, models = site.learner, site.samples, {"general": general}
     if not learner.privacy:  # the budget leaves no room for more training
         last = (site.rounds - 1) / site.rounds
@@ -41,7 +43,7 @@ def candidates(site: Site, general: Weights, standalone: Weights) -> dict[str, W
 
 
 def choose(learner: Learner, models: dict[str, Weights], rows: Samples) -> str:
-    """By the task's own score. The loss would prefer a timid model to an overconfident one that is right more."""
+    """By the task's own score. The loss would prefer a timid model to a bold one that is right more."""
     folds = min(_FOLDS, len(rows))
     kept = [torch.arange(len(rows)) % folds != fold for fold in range(folds)]
     outputs = {name: learner.outputs(model, rows.inputs) for name, model in models.items()}

@@ -1,4 +1,4 @@
-"""`match`, the default: each member gets a whole model, trained on as many of each other's rows as it gave."""
+"""`match`, the default: a member gets a whole model, trained on as many of each other's rows as it gave."""
 
 from fairmesh.mechanisms.defence import defended
 from fairmesh.mechanisms.interface import Design, Mechanism, Pricing

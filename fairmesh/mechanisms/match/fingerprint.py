@@ -1,6 +1,6 @@
 """Checking members' claims by their fingerprints: sketches of where a short training run takes the model.
 
-The more real rows a member has, the less of its fingerprint is noise, and the nearer it points to the others'.
+The more real rows a member has, the less of its fingerprint is noise, and the nearer it is to the rest.
 """
 
 import math

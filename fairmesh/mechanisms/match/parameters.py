@@ -1,4 +1,4 @@
-"""Every tuned figure of `match`. They are in the task's hash, and docs/fairness.md has each one's ablation."""
+"""The tuned figures of `match`. They are in the task's hash, and docs/fairness.md has their ablations."""
 
 from pydantic import Field
 

@@ -1,8 +1,8 @@
 """A round of `match`: one sum, which is the new model of one tier.
 
 Members above that tier train it on a fixed part of their rows, and its own members on all theirs. Members
-below it add what they learn on their own tier's model, and get no keys. Those who hold the model that the round
-builds on add it between them, so a member that was away is up to date with its next purchase.
+below it add what they learn on their own tier's model, and get no keys. Those who hold the model that the
+round builds on add it between them, so a member that was away is up to date with its next purchase.
 """
 
 from dataclasses import replace
