@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from multiprocessing.connection import Connection
 from typing import Any, Literal, NamedTuple
 
@@ -29,7 +29,7 @@ from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import Task
 
 # Arrays, since torch would pass tensors through shared memory, of which containers have little.
-Arrays = tuple[np.ndarray, np.ndarray | None]
+Arrays = tuple[np.ndarray | None, ...]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class News(NamedTuple):
 
 
 def to_arrays(rows: Samples | PublicProbes) -> Arrays:
-    return rows.inputs.numpy(), None if rows.targets is None else rows.targets.numpy()
+    tensors = (getattr(rows, field.name) for field in fields(rows))
+    return tuple(None if tensor is None else tensor.numpy() for tensor in tensors)
 
 
 def run_peer(spec: PeerSpec, launcher: Connection) -> None:

@@ -9,6 +9,17 @@ from torch import Tensor
 
 from fairmesh.learning.samples import Samples
 
+_KEY_BYTES = 16
+
+
+def keys_of(inputs: Tensor, targets: Tensor) -> Tensor:
+    """A hash of each row."""
+    rows = zip(_bytes_by_row(inputs), _bytes_by_row(targets), strict=True)
+    digests = bytearray().join(
+        blake2b(x.tobytes() + y.tobytes(), digest_size=_KEY_BYTES).digest() for x, y in rows
+    )
+    return torch.frombuffer(digests, dtype=torch.uint8).view(-1, _KEY_BYTES)
+
 
 def draw_lots(samples: Samples, seed: int) -> Tensor:
     """A number from 0 up to 1 for each row, whatever the order or the number of the others.
@@ -19,9 +30,8 @@ def draw_lots(samples: Samples, seed: int) -> Tensor:
         return torch.empty(0, dtype=torch.float64)
     copies: Counter[bytes] = Counter()
     lots = np.empty(len(samples))
-    rows = zip(_bytes_by_row(samples.inputs), _bytes_by_row(samples.targets), strict=True)
-    for place, (inputs, target) in enumerate(rows):
-        row = blake2b(inputs.tobytes() + target.tobytes(), digest_size=16).digest()
+    keys = keys_of(samples.inputs, samples.targets) if samples.keys is None else samples.keys
+    for place, row in enumerate(map(bytes, keys.numpy())):
         copies[row] += 1
         drawn = blake2b(b"%d %d " % (seed, copies[row]) + row, digest_size=6).digest()
         lots[place] = int.from_bytes(drawn) / 2**48

@@ -17,12 +17,14 @@ class Samples:
 
     inputs: Tensor
     targets: Tensor
+    # What identifies each row, where `inputs` would change with the schema's scaling.
+    keys: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     def take(self, rows: Tensor | slice) -> "Samples":
-        return Samples(self.inputs[rows], self.targets[rows])
+        return Samples(self.inputs[rows], self.targets[rows], None if self.keys is None else self.keys[rows])
 
 
 def pool(parts: Sequence[Samples]) -> Samples:

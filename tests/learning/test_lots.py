@@ -1,10 +1,13 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 
+from fairmesh.learning.data import draft_schema, load
 from fairmesh.learning.lots import draw_lots, set_aside
 from fairmesh.learning.samples import Samples, pool
+from fairmesh.learning.schema import DataSettings
 
 
 def made(kind, count=303):
@@ -90,3 +93,20 @@ def test_the_last_pixel_and_the_label_count_and_the_memory_format_does_not():
 def test_nothing_is_set_aside_rather_than_everything(count, share):
     rest, held = set_aside(made("table", count), share, 0)
     assert (len(rest), held) == (count, None)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "npz"])
+def test_a_row_keeps_its_lot_under_a_schema_drafted_from_another_length_of_file(tmp_path, suffix):
+    values = np.random.default_rng(0).normal(size=(303, 3)).round(3)
+    values[0] = 9  # leaving it out moves every scale
+    lots, schemas, settings = [], [], DataSettings(task="regression")
+    for rows in (values, values[1:]):
+        path = tmp_path / f"{len(rows)}.{suffix}"
+        if suffix == "npz":
+            np.savez(path, x=rows[:, :2], y=rows[:, 2])
+        else:
+            lines = [f"{a:.4f},{b:.4f},{'up' if a > 0 else 'down'},{y:.4f}" for a, b, y in rows]
+            path.write_text("\n".join(["a,b,way,y", *lines]))
+        schemas.append(draft_schema([str(path)], settings).schema)
+        lots.append(draw_lots(load(str(path), schemas[-1], settings).train, 0))
+    assert schemas[0] != schemas[1] and torch.equal(lots[0][1:], lots[1])

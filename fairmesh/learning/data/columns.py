@@ -1,6 +1,7 @@
 """Deciding what each column of a table is, and encoding it as the schema says."""
 
 import re
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -144,8 +145,11 @@ def _draft_category(name: str, tables: list[Table], *, chosen: bool) -> Category
 
 def encode_table(
     table: Table, schema: Schema, settings: DataSettings, notes: list[str], *, labelled: bool
-) -> tuple[NDArray[np.float32], Labels | None]:
-    """Encoded rows and their labels. If `labelled`, rows without a label are left out."""
+) -> tuple[NDArray[np.float32], Labels | None, NDArray[np.float64]]:
+    """Encoded rows, their labels, and a number for each cell that no schema changes.
+
+    If `labelled`, rows without a label are left out.
+    """
     label, columns = schema.label or "", schema.columns or ()
     names = [column.name for column in columns]
     table.require([label, *names] if labelled else names)
@@ -164,12 +168,13 @@ def encode_table(
 
     rows = np.zeros((len(table.lines), *schema.input_shape), np.float32)
     remarks: dict[str, list[str]] = {}
-    for column, block in zip(columns, schema.blocks, strict=True):
+    cells = np.empty((len(columns), len(rows)))
+    for place, (column, block) in enumerate(zip(columns, schema.blocks, strict=True)):
         if column.kind == "number":
-            missing, odd = _encode_number(table, column, rows[:, block.values])
+            cells[place], missing, odd = _encode_number(table, column, rows[:, block.values])
             remark = f"values limited to {NUMBER_LIMIT:g} scales from the mean"
         else:
-            missing, odd = _encode_category(table, column, rows[:, block.values])
+            cells[place], missing, odd = _encode_category(table, column, rows[:, block.values])
             remark = "unlisted categories, read as one"
         rows[:, block.missing] = missing
         known = rows[~missing, block.values]
@@ -180,26 +185,32 @@ def encode_table(
         if odd:
             remarks.setdefault(remark, []).append(f"{column.name!r} ({odd:,})")
     notes.extend(f"{remark}: {', '.join(which)}" for remark, which in remarks.items())
-    return rows, table.usable_labels(label, notes)
+    return rows, table.usable_labels(label, notes), cells.T
 
 
 def _encode_number(
     table: Table, column: NumberColumn, into: NDArray[np.float32]
-) -> tuple[NDArray[np.bool_], int]:
+) -> tuple[NDArray[np.float64], NDArray[np.bool_], int]:
     numbers, stray = table.numbers(column.name)
     if stray.any():
         raise FairmeshError(f"{table.place(column.name, stray)}, {_NOT_A_NUMBER}")
     scaled = ((numbers - column.mean) / column.scale).fill_null(0).to_numpy()
     into[:, 0] = scaled.clip(-NUMBER_LIMIT, NUMBER_LIMIT)
-    return numbers.is_null().to_numpy(), int((np.abs(scaled) > NUMBER_LIMIT).sum())
+    cells = numbers.fill_null(np.inf).to_numpy() + 0.0  # so that -0 is 0
+    return cells, numbers.is_null().to_numpy(), int((np.abs(scaled) > NUMBER_LIMIT).sum())
 
 
 def _encode_category(
     table: Table, column: CategoryColumn, into: NDArray[np.float32]
-) -> tuple[NDArray[np.bool_], int]:
+) -> tuple[NDArray[np.float64], NDArray[np.bool_], int]:
     keys = table.keys(column.name)
     positions = {value_key(category): at for at, category in enumerate(column.categories)}
     missing = keys.is_null().to_numpy()
     hot = keys.drop_nulls().replace_strict(positions, default=len(column.categories), return_dtype=pl.Int64)
     into[np.flatnonzero(~missing), hot.to_numpy()] = 1
-    return missing, int(into[:, -1].sum())
+    codes = {key: zlib.crc32(key.encode()) for key in keys.drop_nulls().unique()}
+    return (
+        keys.replace_strict(codes, default=-1, return_dtype=pl.Float64).to_numpy(),
+        missing,
+        int(into[:, -1].sum()),
+    )

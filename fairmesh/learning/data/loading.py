@@ -20,6 +20,7 @@ from fairmesh.learning.data import arrays, images, tensors
 from fairmesh.learning.data.arrays import Part, Parts
 from fairmesh.learning.data.spelling import counted, listing
 from fairmesh.learning.data.targets import Labels, draft_target, encode_targets
+from fairmesh.learning.lots import keys_of
 from fairmesh.learning.samples import Samples
 from fairmesh.learning.schema import DataSettings, Schema
 
@@ -88,18 +89,19 @@ def _draft_arrays(sources: Sequence[str], settings: DataSettings, notes: list[st
 def load(source: str, schema: Schema, settings: DataSettings) -> Loaded:
     notes: list[str] = []
     with _reading(source):
-        test = None
+        test = unscaled = None
         if schema.kind == "table":
-            inputs, labels = _read_rows(source, schema, settings, notes, labelled=True)
+            inputs, labels, unscaled = _read_rows(source, schema, settings, notes, labelled=True)
         else:
             part, other = _read_parts(source, schema, settings, notes)
             inputs, labels = tensors.encode_inputs(part, schema, settings, notes), part.labels
+            unscaled = np.asarray(part.values, np.float64) if schema.feature_mean else None
             if other and other.labels:
                 pixels = tensors.encode_inputs(other, schema, settings, notes)
                 test = _samples(pixels, other.labels, schema, settings, notes)
             elif other:
                 notes.append("its test part has no labels, and is not used")
-        train = _samples(inputs, labels, schema, settings, notes)
+        train = _samples(inputs, labels, schema, settings, notes, unscaled)
     if schema.classes:
         held = set(train.targets.unique().tolist())
         if absent := [name for index, name in enumerate(schema.classes) if index not in held]:
@@ -113,7 +115,7 @@ def load_inputs(source: str, schema: Schema, settings: DataSettings) -> Inputs:
     names = targets = None
     with _reading(source):
         if schema.kind == "table":
-            inputs, labels = _read_rows(source, schema, settings, notes, labelled=False)
+            inputs, labels, _ = _read_rows(source, schema, settings, notes, labelled=False)
         else:
             train, test = _read_parts(source, schema, settings, notes)
             part = test or train
@@ -130,7 +132,12 @@ def load_inputs(source: str, schema: Schema, settings: DataSettings) -> Inputs:
 
 
 def _samples(
-    inputs: NDArray[Any], labels: Labels | None, schema: Schema, settings: DataSettings, notes: list[str]
+    inputs: NDArray[Any],
+    labels: Labels | None,
+    schema: Schema,
+    settings: DataSettings,
+    notes: list[str],
+    unscaled: NDArray[np.float64] | None = None,
 ) -> Samples:
     if labels is None:
         raise FairmeshError(_UNLABELLED)
@@ -140,12 +147,16 @@ def _samples(
     if not present.all():
         notes.append(f"left out {counted(int(np.sum(~present)), 'sample')} with no label")
         inputs = inputs[present]
-    return Samples(torch.from_numpy(inputs), torch.from_numpy(encode_targets(labels, schema, settings)))
+    targets, keys = torch.from_numpy(encode_targets(labels, schema, settings)), None
+    if unscaled is not None:
+        plain = targets if schema.classes else torch.from_numpy(labels.numbers[present])
+        keys = keys_of(torch.from_numpy(unscaled[present]), plain)
+    return Samples(torch.from_numpy(inputs), targets, keys)
 
 
 def _read_rows(
     source: str, schema: Schema, settings: DataSettings, notes: list[str], *, labelled: bool
-) -> tuple[NDArray[Any], Labels | None]:
+) -> tuple[NDArray[Any], Labels | None, NDArray[np.float64]]:
     from fairmesh.learning.data import columns, tables
 
     if not _is_table(source):
