@@ -53,13 +53,13 @@ class Work:
     rounds: int = 20
 
 
-def _fashion(split: str, **options: Any) -> Work:
-    return Work("fashion", scenario={"peers": 10, "samples": 6000, "split": split}, **options)
+def _fashion(split: str, rows: int = 6000, **options: Any) -> Work:
+    return Work("fashion", scenario={"peers": 10, "samples": rows, "split": split}, **options)
 
 
 SUITE = {
     **{f"Fashion-MNIST {split}": _fashion(split) for split in ("iid", "pow", "cla", "dir:0.5")},
-    "Fashion-MNIST CNN pow": _fashion("pow", seeds=3, model="cnn"),
+    "Fashion-MNIST CNN pow": _fashion("pow", 3000, seeds=3, model="cnn"),
     "CIFAR CNN": Work("cifar", seeds=3, model=f"{_HERE / 'suite_models.py'}:batch_norm_cnn"),
     "Credit": Work("credit", data={"label": "default_payment_next_month", "ignore": ["ID"]}),
     "Adult pow": Work("adult", scenario={"peers": 6}, data={"columns": _ADULT, "label": "income"}),

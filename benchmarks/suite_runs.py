@@ -15,7 +15,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from figures import publish
+from figures import parse
 from suite import SUITE, TINY, Work, experiment_for
 
 from fairmesh.files import write_atomically
@@ -131,25 +131,17 @@ def run_unmasked(simulator: Simulator, observe: Callable[[], None] = lambda: Non
 def command_line(about: str) -> tuple[Bench, dict[str, Work], Callable[[str, str], None]]:
     """The bench, the tasks to run, and a function that shows a named table."""
     parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--data", type=Path, default=Path())
+    parser.add_argument("--data", type=Path, help="the folder of public sets")
     parser.add_argument("--cache", type=Path, help="where finished runs are kept")
     parser.add_argument("--only", action="append", metavar="TEXT")
-    parser.add_argument("--tiny", action="store_true", help="a few seconds on built-in data")
-    parser.add_argument("--publish", action="store_true", help="also rewrite docs/fairness.md")
-    options = parser.parse_args()
+    options, page = parse(parser, "fairness.md", needs=["data"])
     torch.set_num_threads(1)
     cache = options.cache or Path(tempfile.mkdtemp())
     if not options.cache:
         atexit.register(shutil.rmtree, cache)
     cache.mkdir(parents=True, exist_ok=True)
     suite = {name: work for name, work in SUITE.items() if any(text in name for text in options.only or [""])}
-
-    def show(name: str, markdown: str) -> None:
-        print(markdown, end="\n\n", flush=True)
-        if options.publish:
-            publish("fairness.md", name, markdown)
-
-    return Bench(options.data, cache), TINY if options.tiny else suite, show
+    return Bench(options.data or Path(), cache), TINY if options.tiny else suite, page.show
 
 
 class _Scored(Exception):

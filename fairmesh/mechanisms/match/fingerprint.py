@@ -77,12 +77,11 @@ class FingerprintScorer(Scorer):
 
     def displacement(self, site: Site) -> Tensor:
         """Every member takes as many steps, however many rows it has."""
-        learner, samples = site.learner, site.samples
+        learner = site.learner
         count, total = self._parameters.steps * learner.training.batch_size, torch.zeros(site.layout.size)
         for run in range(self._parameters.runs):
             seed = site.seed_for("fingerprint", run)
-            order = torch.randperm(len(samples), generator=torch.Generator().manual_seed(seed))
-            rows = samples.take(order[torch.arange(count) % len(order)])
+            rows = site.draw(count, seed)
             trained = learner.train(learner.initial, rows, progress=0, seed=seed, epochs=1, balanced=True)
             total.add_(trained.values).sub_(learner.initial.values)
         return total
