@@ -16,7 +16,8 @@ from fairmesh.mechanisms.turn import Sum
 from fairmesh.protocol.ledger.remarks import Finding, Pass, read_notes
 from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Outcome, Round, majority
 
-_DEVIATIONS = 4  # of the cosine between unrelated sketches
+_DEVIATIONS = 3  # of the cosine between unrelated sketches
+_FEWEST = 32  # numbers, for a sketch to give a length to within an eighth
 _MOMENTUM = 4  # the steps by which it can set two members' models apart
 _IDLE = 1e-3  # of the typical length
 
@@ -41,7 +42,6 @@ class Audit:
         self._private = {
             m for m, account in read_notes(round_, Pass.SKETCHES, Account).items() if account.private
         }
-        self._chance = _DEVIATIONS / math.sqrt(size)  # from 1 up, the sketch is too short to say much
 
     def findings(self) -> tuple[Finding, ...]:
         """The surest first. They sit out for as long as that leaves a quorum."""
@@ -111,7 +111,7 @@ class Audit:
 
     def _odd_lengths(self) -> Iterator[Finding]:
         rows = {m: trade.rows or self._ledger.members[m].samples for m, trade in self._round.trades.items()}
-        usual_rows, limit, exact = median(rows.values()), self._settings.length, self._chance < 1
+        usual_rows, limit, exact = median(rows.values()), self._settings.length, self._size >= _FEWEST
         for member, length in self._ratios.items():
             excess = length / math.sqrt(max(1, rows[member] / usual_rows))  # more rows make more steps
             # First steps are judged by their direction, and vary more in length.
@@ -122,18 +122,14 @@ class Audit:
                 yield Finding(member=member, fault="idle")
 
     def _odd_directions(self) -> Iterator[Finding]:
-        """Honest steps agree only on an untrained model. Later they are mostly noise, or pull against each
-        other, so a later step counts only against a member that is suspect already.
-        """
-        share, found = self._settings.agreement, self._agreements()
-        for member, (support, typical) in sorted(found.items(), key=lambda item: item[1]):
-            if self._ledger.settled:
-                pull = (min(0, typical) - support) * self._ratios[member]
-                odd, grave = bool(self._standing.findings[member]) and pull > self._chance / 2, False
-            else:
-                bar = (-share if member in self._private else share) * typical  # noise hides agreement
-                odd, grave = typical > self._chance and support < bar, support < share * bar
-            if odd:
+        """Honest steps agree only while the model has much to learn. Later they are mostly noise."""
+        share, chance = self._settings.agreement, _DEVIATIONS / math.sqrt(self._size)
+        for member, (support, typical) in sorted(self._agreements().items(), key=lambda item: item[1]):
+            # A first step must agree with the others. A later one, or a noisy one, must only not oppose them.
+            first = not self._ledger.settled
+            bar = (share if first and member not in self._private else -share) * typical
+            if typical > chance / 2 and support < min(bar, typical - chance):
+                grave = first and support < min(bar, share * bar)
                 yield Finding(member=member, fault="contrary", figure=support, typical=typical, grave=grave)
 
     def _agreements(self) -> dict[int, tuple[float, float]]:

@@ -60,9 +60,7 @@ class Auditor(Reviewer[Any]):
         if pass_ == Pass.SKETCHES:
             account = witness.account()
             return Vote.CONTINUE, account.encode() if account else b""
-        directions = not turn.ledger.settled or Standing(turn.ledger).findings.keys() & round_.trades.keys()
-        reference = reference_for(turn, self._settings.steps) if directions else None
-        return Vote.CONTINUE, witness.testimony(reference).encode()
+        return Vote.CONTINUE, witness.testimony(reference_for(turn, self._settings.steps)).encode()
 
     def _remark(self, turn: Turn[Any], inspection: Inspection) -> Remark:
         site, history, purchase = turn.site, turn.ledger.history, inspection.purchase()

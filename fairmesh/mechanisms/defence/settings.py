@@ -16,7 +16,8 @@ class DefenceSettings(Settings):
     grave: int = Field(default=25, ge=1)
     # A member measures updates against where this many steps on its own rows take the initial model.
     steps: int = Field(default=50, ge=1, le=10_000)
-    # A first update is suspect if it agrees with those steps less than this share of what is typical.
+    # A first update is suspect if it agrees with those steps less than this share of what is typical,
+    # and a later one if it opposes them by as much.
     agreement: float = Field(default=0.3, ge=0, lt=1)
-    # A later one is suspect at this many times the typical length. At the square of that, any update is.
+    # A later update is also suspect at this many times the typical length. At the square of that, any update is.
     length: float = Field(default=3.0, gt=1)
