@@ -64,7 +64,7 @@ def _alarms(ledger: Ledger, ended: Round) -> str:
     alarms = [
         f"{ledger.members[member].label} ({'sum unreadable' if remark.broken else f'loss up {remark.rise}%'})"
         for member, remark in buyers_remarks(ended).items()
-        if remark.broken or remark.rise > 0
+        if remark.is_alarm
     ]
     more = len(alarms) - _NAMED
     return ", ".join(alarms[:_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -13,7 +13,7 @@ from fairmesh.mechanisms.defence.settings import DefenceSettings
 from fairmesh.mechanisms.defence.standing import Standing
 from fairmesh.mechanisms.defence.testimony import Account, Testimony, sketches_of, unpack, witnesses
 from fairmesh.mechanisms.turn import Sum
-from fairmesh.protocol.ledger.remarks import Finding, Pass, read_notes
+from fairmesh.protocol.ledger.remarks import Finding, Pass, buyers_remarks, read_notes
 from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Outcome, Round, majority
 
 _DEVIATIONS = 3  # of the cosine between unrelated sketches
@@ -112,23 +112,27 @@ class Audit:
     def _odd_lengths(self) -> Iterator[Finding]:
         rows = {m: trade.rows or self._ledger.members[m].samples for m, trade in self._round.trades.items()}
         usual_rows, limit, exact = median(rows.values()), self._settings.length, self._size >= _FEWEST
+        # First steps are judged by their direction, and vary more in length.
+        strict = exact and self._ledger.settled and any(r.rise for r in buyers_remarks(self._round).values())
         for member, length in self._ratios.items():
             excess = length / math.sqrt(max(1, rows[member] / usual_rows))  # more rows make more steps
-            # First steps are judged by their direction, and vary more in length.
-            if excess > (limit if self._ledger.settled and exact else limit**2):
+            if excess > (limit if strict else limit**2):
                 grave = excess > limit**2 and exact and member not in self._private
                 yield Finding(member=member, fault="oversized", figure=round(length, 1), grave=grave)
             elif length < _IDLE and exact:
                 yield Finding(member=member, fault="idle")
 
     def _odd_directions(self) -> Iterator[Finding]:
-        """Honest steps agree only while the model has much to learn. Later they are mostly noise."""
+        """Honest steps agree only on an untrained model. Later they are mostly noise, or pull against each
+        other, so a later step counts only against a member whose first was suspect.
+        """
         share, chance = self._settings.agreement, _DEVIATIONS / math.sqrt(self._size)
+        first = not self._ledger.settled
         for member, (support, typical) in sorted(self._agreements().items(), key=lambda item: item[1]):
+            watched = first or any(earlier.fault == "contrary" for earlier in self._standing.findings[member])
             # A first step must agree with the others. A later one, or a noisy one, must only not oppose them.
-            first = not self._ledger.settled
             bar = (share if first and member not in self._private else -share) * typical
-            if typical > chance / 2 and support < min(bar, typical - chance):
+            if watched and typical > chance / 2 and support < min(bar, typical - chance):
                 grave = first and support < min(bar, share * bar)
                 yield Finding(member=member, fault="contrary", figure=support, typical=typical, grave=grave)
 

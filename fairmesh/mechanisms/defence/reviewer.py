@@ -60,7 +60,10 @@ class Auditor(Reviewer[Any]):
         if pass_ == Pass.SKETCHES:
             account = witness.account()
             return Vote.CONTINUE, account.encode() if account else b""
-        return Vote.CONTINUE, witness.testimony(reference_for(turn, self._settings.steps)).encode()
+        # Directions count only in a first round, and for suspects.
+        directions = not turn.ledger.settled or Standing(turn.ledger).findings.keys() & round_.trades.keys()
+        reference = reference_for(turn, self._settings.steps) if directions else None
+        return Vote.CONTINUE, witness.testimony(reference).encode()
 
     def _remark(self, turn: Turn[Any], inspection: Inspection) -> Remark:
         site, history, purchase = turn.site, turn.ledger.history, inspection.purchase()
@@ -86,15 +89,16 @@ class Auditor(Reviewer[Any]):
     def _cause(self, ledger: Ledger, round_: Round, remarks: dict[int, Remark]) -> Cause | None:
         """Why the round is audited, if it is."""
         standing = Standing(ledger)
-        alarms = sum(bool(remark.rise or remark.broken) for remark in remarks.values())
+        alarms = sum(remark.is_alarm for remark in remarks.values())
         if not ledger.settled or (unaudited := round_.trades.keys() - standing.audited):
             return "return" if ledger.settled and unaudited & standing.findings.keys() else "first"
         if alarms >= majority(len(round_.trades)):
             return "alarm"
         if standing.fruitless >= self._settings.audits:
             return None
-        broken = {member for member, remark in remarks.items() if remark.broken}
-        if broken - standing.false_alarms or (alarms > 1 and 2 * alarms >= len(remarks)):
+        heeded = [remark for member, remark in remarks.items() if member not in standing.false_alarms]
+        loud = any(r.broken for r in heeded) or sum(r.rise for r in heeded) >= self._settings.loud
+        if loud or (alarms > 1 and 2 * alarms >= len(remarks)):
             return "alarm"
         seed = _seed(remarks)
         return "lot" if seed and derive_seed("lot", seed) % ledger.terms.rounds == 0 else None

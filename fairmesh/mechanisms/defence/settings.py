@@ -10,14 +10,14 @@ class DefenceSettings(Settings):
     # The most numbers in a sketch, and the most audits that may find nothing.
     numbers: int = Field(default=512, ge=1, le=4096)
     audits: int = Field(default=6, ge=0)
-    # A buyer raises an alarm when a sum adds this many per cent to its own loss. When most buyers see a grave
-    # rise, the sum is discarded even if nobody is found.
+    # In per cent of a buyer's own loss: the rise that is an alarm, the total of alarms that opens an audit,
+    # and the rise at most buyers that discards a sum even if nobody is found.
     alarm: int = Field(default=2, ge=1)
+    loud: int = Field(default=10, ge=1)
     grave: int = Field(default=25, ge=1)
     # A member measures updates against where this many steps on its own rows take the initial model.
     steps: int = Field(default=50, ge=1, le=10_000)
-    # A first update is suspect if it agrees with those steps less than this share of what is typical,
-    # and a later one if it opposes them by as much.
+    # A first update is suspect if it agrees with those steps less than this share of what is typical.
     agreement: float = Field(default=0.3, ge=0, lt=1)
-    # A later update is also suspect at this many times the typical length. At the square of that, any update is.
+    # After an alarm, an update is suspect at this many times the typical length. At the square, it always is.
     length: float = Field(default=3.0, gt=1)

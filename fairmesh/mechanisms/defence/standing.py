@@ -17,7 +17,7 @@ class Standing:
         self.confirmed: set[int] = set()  # a sum was better without them
         self.audited: set[int] = set()  # since they last sat out
         self.fruitless = 0  # audits that a minority may have caused, and that left nobody out
-        self.false_alarms: set[int] = set()  # they called a sum broken, and nobody was found
+        self.false_alarms: set[int] = set()  # they raised an alarm, and its audit found nobody
         self._ledger = ledger
         for ended in ledger.history:
             if trial := trial_of(ledger, ended):
@@ -50,7 +50,7 @@ class Standing:
             self.audited.discard(finding.member)
         if not out:
             self.fruitless += verdict.cause in ("lot", "alarm")
-            self.false_alarms.update(m for m, remark in buyers_remarks(ended).items() if remark.broken)
+            self.false_alarms.update(m for m, remark in buyers_remarks(ended).items() if remark.is_alarm)
 
 
 def is_tainted(ledger: Ledger, member: int, settings: DefenceSettings) -> bool:

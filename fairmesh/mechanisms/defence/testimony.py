@@ -59,7 +59,7 @@ class Witness:
         sketch = self._project(inspection.words(me, inspection.trained)) - self._carried(me)
         return Account(sketch=sketch.astype("<i8").tobytes(), private=bool(self._turn.site.learner.privacy))
 
-    def testimony(self, reference: torch.Tensor) -> Testimony:
+    def testimony(self, reference: torch.Tensor | None) -> Testimony:
         me, inspection = self._turn.me, self._inspection
         carried, flows = self._carried(me), inspection.flows(self._project)
         fields: dict[str, Any] = {"carried": self._pack([carried], "<i8")}
@@ -69,7 +69,7 @@ class Witness:
             fields["holdings"] = self._pack((held for _, held in inspection.holdings(self._project)), "<u4")
             if carried.any():  # else it doesn't hold the model that the round builds on
                 fields["views"] = self._pack(map(self._carried, self._roster), "<i8")
-        return Testimony(**fields, cosines=self._cosines(reference))
+        return Testimony(**fields, cosines=() if reference is None else self._cosines(reference))
 
     def _carried(self, seller: int) -> Sketch:
         return self._project(self._inspection.words(seller, self._turn.model))

@@ -4,7 +4,7 @@ from collections import Counter
 from enum import IntEnum
 from typing import Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
 from fairmesh.protocol.ledger.state import Ledger, Outcome, Round, majority
 
@@ -31,10 +31,14 @@ class Note(BaseModel):
 class Remark(Note):
     """A buyer's word on the sum that it opened."""
 
-    rise: int = 0  # of its own loss, in per cent, if that is an alarm
+    rise: NonNegativeInt = 0  # of its own loss, in per cent, if that is an alarm
     broken: bool = False  # the sum can't be opened
     better: bool | None = None  # than the sum that was discarded just before
     seed: bytes = b""  # a hash of the sum, which nobody could foresee
+
+    @property
+    def is_alarm(self) -> bool:
+        return self.broken or self.rise > 0
 
 
 class Finding(Note):
