@@ -56,7 +56,10 @@ class Bookkeeper:
             notes={member: read_note(round_, member, Note) for member in round_.trades},
             state=dict(last.state) if last else {},
         )
-        books.reports = _reports(books, last) if last else {}
+        if parts.contribution.sketched:  # every member is a judge, and all find the same
+            books.reports = dict.fromkeys(books.roster, parts.contribution.measure_sketches(books))
+        elif last:
+            books.reports = _reports(books, last)
         books.scores = parts.contribution.agree(books)
         known = last.reputation if last else {}
         books.reputation = {m: known.get(m, parts.reputation.start(books, m)) for m in books.members}

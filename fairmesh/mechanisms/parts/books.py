@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from fairmesh.protocol.ledger.state import MIN_ROSTER, Member
 
 LARGEST = 1e9  # of any number in a note
+MOST_NUMBERS = 512  # of a sketch, so that it fits a note
 Values = dict[int, float]  # by member
 Entry = TypeVar("Entry")
 
@@ -21,6 +22,7 @@ class Note(BaseModel):
     # What a member says of itself: its loss, its ask and the like.
     claims: dict[str, list[Annotated[float, Field(ge=0, le=LARGEST)]]] = {}
     synced: int = 0  # the last round whose updates the member took in
+    sketch: list[Annotated[float, Field(ge=-LARGEST, le=LARGEST)]] = []  # of the update that it offers
 
 
 @dataclass

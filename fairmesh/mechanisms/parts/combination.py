@@ -49,7 +49,12 @@ class Combination(Settings):
 
     @property
     def sees(self) -> Sight:
-        return max((part.sees for part in self.parts.values()), key=list(Sight).index)
+        return max(map(self.sight_of, self.parts.values()), key=list(Sight).index)
+
+    def sight_of(self, part: Part) -> Sight:
+        """Sketches give a round's verdicts before its sum is made, so whatever waits for those needs no more."""
+        served = self.contribution.sketched and (part is self.contribution or Good.VERDICTS in part.needs)
+        return Sight.SHARED_SUM if served else part.sees
 
     @property
     def is_open(self) -> bool:
@@ -68,7 +73,9 @@ class Combination(Settings):
                 f"no part uses the scores of {self.contribution.name}: "
                 "add a reputation rule, or a weighting or reward that goes by them"
             )
-        if self.reward.rations and self.weighting.sees == Sight.SINGLE_UPDATES:
+        if self.contribution.sketched and self.sees == Sight.SINGLE_UPDATES:
+            yield f"the weighting {self.weighting.name} needs single updates, so a sketch would hide nothing"
+        if self.reward.rations and self.sight_of(self.weighting) == Sight.SINGLE_UPDATES:
             yield (
                 f"the weighting {self.weighting.name} shows every update to every member, "
                 f"so the reward {self.reward.name} could withhold nothing"

@@ -53,11 +53,6 @@ class Evidence:
     def loss(self, coalition: Collection[int]) -> float:
         return self.turn.site.learner.loss(self.model(coalition), self.rows)
 
-    def gram(self) -> Tensor:
-        """The updates' inner products, in the order of `updates`."""
-        stacked = torch.stack(list(self.updates.values())).double()
-        return stacked @ stacked.T
-
     def accumulated(self) -> "Evidence":
         """Each member's updates added up over the rounds, from the initial model. Ask once a round."""
         memory = self.turn.memory

@@ -15,6 +15,7 @@ from fairmesh.mechanisms.parts.combination import Combination
 from fairmesh.mechanisms.parts.evidence import Evidence
 from fairmesh.mechanisms.parts.memory import CombinedMemory, for_parts
 from fairmesh.mechanisms.shared_sum import SharedSum, seller_weights
+from fairmesh.mechanisms.sketch import count_sketch, sketch_size
 from fairmesh.mechanisms.turn import Offer, Sum, Turn
 from fairmesh.protocol.ledger.state import BANDS, MIN_ROSTER, Ledger, Round
 from fairmesh.protocol.ledger.twin.payments import MAX_AMOUNT
@@ -101,7 +102,14 @@ class MaskedRounds(_Rounds):
         return self._sum.contribute(turn, round_, replace(trained, values=paced), index, sum_)
 
     def _goods(self, turn: _Turn, trained: Weights) -> Offer:
-        return self._sum.offer(turn, self._public(turn, trained, turn.model))
+        public = self._public(turn, trained, turn.model)
+        offer, site = self._sum.offer(turn, public), turn.site
+        if not (numbers := self._parts.contribution.sketched):
+            return offer
+        # One projection for the whole task, so that sketches add up over the rounds.
+        size = sketch_size(site.layout.size, numbers)
+        sketch = count_sketch(public.values - turn.model.values, size, b"parts %d" % site.seed)
+        return replace(offer, note=offer.note | {"sketch": [_postable(value, 0.0) for value in sketch]})
 
     def _take_in(self, turn: _Turn, round_: Round, trained: Weights, opened: dict[int, Tensor]) -> Weights:
         bands = self.plan(turn.ledger, round_)[0].buyers[turn.me]

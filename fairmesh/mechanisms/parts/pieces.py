@@ -83,7 +83,8 @@ def _check(parts: Combination, site: Site) -> None:
         part.check(site)
         if site.learner.privacy and part.publishes:
             raise FairmeshError(f"{part.name} publishes {part.publishes}, which --train-epsilon can't cover")
-    if site.learner.privacy and parts.contribution.sees == Sight.SINGLE_UPDATES and not site.labelled_probes:
+    judges = parts.sight_of(parts.contribution) == Sight.SINGLE_UPDATES
+    if site.learner.privacy and judges and not site.labelled_probes:
         raise FairmeshError(
             f"without labelled public probes, {parts.contribution.name} publishes scores "
             "on your own rows, which --train-epsilon can't cover"

@@ -4,7 +4,7 @@ from importlib.metadata import entry_points
 
 from fairmesh.errors import FairmeshError
 from fairmesh.mechanisms.parts import personalisation, weighting
-from fairmesh.mechanisms.parts.contribution import entropy, marginal, screens, shapley
+from fairmesh.mechanisms.parts.contribution import entropy, geometry, marginal, screens, shapley
 from fairmesh.mechanisms.parts.reputation import rules, subjective_logic
 from fairmesh.mechanisms.parts.reward import menu, shares, stackelberg, wages
 from fairmesh.mechanisms.parts.selection import auctions, balance, scheduling
@@ -13,7 +13,7 @@ from fairmesh.mechanisms.parts.slots import SLOTS, Part
 GROUP = "fairmesh.parts"  # of entry points, each named SLOT.NAME
 
 _MODULES = (
-    *(shapley, marginal, screens, entropy, rules, subjective_logic, scheduling, balance, auctions),
+    *(shapley, marginal, geometry, screens, entropy, rules, subjective_logic, scheduling, balance, auctions),
     *(weighting, shares, wages, menu, stackelberg, personalisation),
 )
 _BUILT_IN = {

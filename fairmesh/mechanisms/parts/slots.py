@@ -56,6 +56,14 @@ class Contribution(Part):
         """One judge's scores. Higher is better, and zero or less is a rejection."""
         return {}
 
+    @property
+    def sketched(self) -> int:
+        """The most numbers of the sketch that members post, if the part scores those and not the updates."""
+        return 0
+
+    def measure_sketches(self, books: Books) -> Values:
+        return {}
+
     def agree(self, books: Books) -> Values:
         """The upper median, so that it takes most judges to mark a member down."""
         reports = books.reports.values()

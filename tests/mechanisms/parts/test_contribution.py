@@ -1,12 +1,15 @@
+from dataclasses import replace
+
 import pytest
 from pytest import approx
 
-from benchmarks.mechanism_scenarios import corrupted, poisoning, training
+from benchmarks.mechanism_scenarios import corrupted, offering, poisoning, training
+from fairmesh.errors import FairmeshError
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.parts.contribution.entropy import entropy_scores
-from fairmesh.mechanisms.parts.contribution.marginal import Cosine
-from fairmesh.mechanisms.parts.contribution.screens import FoolsGold
+from fairmesh.mechanisms.parts.contribution.geometry import Cosine, FoolsGold
 from fairmesh.mechanisms.parts.contribution.shapley import exact_shapley, sampled_shapley
+from fairmesh.mechanisms.settings import Sight
 from tests.combinations import evidence, experiment, idle, plain, run
 
 
@@ -80,3 +83,38 @@ def test_a_screen_keeps_poison_out_of_the_model(name):
     result = run(poisoning({1}), contribution=name, weighting="score")
     assert result.last.scores == {0: 1, 1: 0, 2: 1, 3: 1}
     assert result.accuracies[0] > plain().accuracies[0] - 0.1
+
+
+def sketched(name):
+    return {"contribution": {"name": name, "sketch": 256}, "weighting": "score"}
+
+
+def test_krum_on_sketches_keeps_poison_out_of_a_masked_sum():
+    result = run(poisoning({1}), **sketched("multi-krum"))
+    assert result.simulator.cores[0].state.mechanism.sees == Sight.SHARED_SUM
+    assert result.last.scores == {0: 1, 1: 0, 2: 1, 3: 1}
+    (sum_,) = result.sums
+    assert sum_.sellers[1][0] < 1e-5
+    assert result.accuracies[0] > plain().accuracies[0] - 0.1
+
+
+def test_foolsgold_on_sketches_mutes_a_pair_of_sybils():
+    sybils = training({0, 1}, lambda honest, turn: Weights(turn.model.values + 0.3, {}))
+    result = run(sybils, on=experiment(5, split="dir:0.5"), **sketched("foolsgold"))
+    assert [result.last.scores[member] > 0 for member in range(5)] == [False, False, True, True, True]
+
+
+def test_cosines_of_sketches_are_near_those_of_the_updates():
+    exact = run(corrupted({1}), contribution="cosine", weighting="score").books[1].scores  # of round 1
+    assert run(corrupted({1}), **sketched("cosine")).books[0].scores == approx(exact, abs=0.15)
+
+
+@pytest.mark.parametrize("sketch", [[], [1.0], "text"])
+def test_a_misshapen_sketch_is_a_rejection(sketch):
+    garbled = offering({1}, lambda turn, offer: replace(offer, note=offer.note | {"sketch": sketch}))
+    assert [score > 0 for score in run(garbled, **sketched("cosine")).last.scores.values()] == [1, 0, 1, 1]
+
+
+def test_sketches_are_refused_beside_a_part_that_opens_single_updates():
+    with pytest.raises(FairmeshError, match="a sketch would hide nothing"):
+        run(**sketched("cosine") | {"weighting": "fedmgda", "reputation": "total"})

@@ -83,14 +83,3 @@ class Accuracy(Measure):
     def measure(self, evidence: Evidence) -> Values:
         # Without an update, the score would be that of everyone else's work.
         return {m: evidence.score({m}) if update.any() else 0.0 for m, update in evidence.updates.items()}
-
-
-class Cosine(Measure):
-    """The cosine between a member's update and the weighted mean of all."""
-
-    name: str = "cosine"
-    source = "Xu et al. 2021 (CGSV)"
-
-    def measure(self, evidence: Evidence) -> Values:
-        mean = evidence.mean(evidence.sizes)
-        return {m: float(torch.cosine_similarity(update, mean, 0)) for m, update in evidence.updates.items()}
