@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,13 +22,27 @@ _ROWS, _FEATURES = 1000, 6
 
 def label_sets(seed: int, rounds: int = 20) -> Experiment:
     """Four sites with two or three digits each, and no digit in common."""
-    digits, random = load_digits(), np.random.default_rng(seed)
+    parts = np.array_split(np.random.default_rng(seed).permutation(10), 4)
+    return _digit_sites([np.isin(load_digits().target, own) for own in parts], seed, rounds)
+
+
+def site_apart(seed: int, rounds: int = 20, mechanism: dict[str, Any] | None = None) -> Experiment:
+    """The first site has three digits, and three others share the rest."""
+    random, labels = np.random.default_rng(seed), load_digits().target
+    sites = np.where(np.isin(labels, random.permutation(10)[:3]), 0, random.integers(1, 4, len(labels)))
+    return _digit_sites([sites == site for site in range(4)], seed, rounds, mechanism)
+
+
+def _digit_sites(
+    masks: list[np.ndarray], seed: int, rounds: int, mechanism: dict[str, Any] | None = None
+) -> Experiment:
+    digits = load_digits()
+    outline = Outline.model_validate({"seed": seed, "rounds": rounds, "mechanism": mechanism or {}})
     with TemporaryDirectory() as scratch:
-        files = [f"{scratch}/site-{site}.npz" for site in range(4)]
-        for file, own in zip(files, np.array_split(random.permutation(10), 4), strict=True):
-            rows = np.isin(digits.target, own)
+        files = [f"{scratch}/site-{site}.npz" for site in range(len(masks))]
+        for file, rows in zip(files, masks, strict=True):
             np.savez(file, x=digits.data[rows].astype(np.float32), y=digits.target[rows])
-        return prepare(Scenario(peers=4, data=tuple(files)), Outline(seed=seed, rounds=rounds), Choices())
+        return prepare(Scenario(peers=len(files), data=tuple(files)), outline, Choices())
 
 
 def own_loss(name: str, seed: int, rounds: int = 20, peers: int = 4) -> Experiment:

@@ -6,19 +6,22 @@ DIR is as suite.py describes it. Finished runs stay in the cache, so the command
 """
 
 import argparse
+import hashlib
 import json
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
 from cheat_leaks import measure_leaks
-from cheat_tasks import label_sets, own_loss
-from figures import publish, table
+from cheat_tasks import label_sets, own_loss, site_apart
+from figures import parse, table
 from machine import describe_machine
 from suite import FIRST_UNSEEN_SEED, SUITE, TINY, experiment_for
 from suite_runs import run_unmasked
@@ -28,25 +31,21 @@ from fairmesh.lab.cheats import with_trigger
 from fairmesh.lab.experiment import Experiment
 from fairmesh.lab.scenario import CHEATS
 from fairmesh.lab.simulator import in_memory
+from fairmesh.learning.learner import Learner, Weights
+from fairmesh.learning.samples import Samples
 from fairmesh.protocol.ledger.remarks import verdict_of
 from fairmesh.protocol.ledger.state import Ledger, Outcome, Status
 
 Result = dict[str, Any]
 
 # Each task's cheats, and its seeds.
-ATTACKED = {"Heart": (1, 10), "Credit": (1, 2), "Fashion-MNIST pow": (3, 2), "Adult pow": (2, 1)}
+ATTACKED = {"Heart": (1, 10), "Credit": (1, 1), "Fashion-MNIST pow": (3, 1), "Adult pow": (2, 1)}
 # The cheap tasks carry most of the 200 honest runs.
 HONEST = {
-    **{
-        "Heart": 70,
-        "Disjoint digits": 30,
-        "cox": 15,
-        "linear_cox": 10,
-        "quantile": 15,
-        "linear_quantile": 10,
-    },
-    **{"Wine pow": 15, "SMS pow": 10, "Credit": 5, "Adult pow": 2},
-    **{f"Fashion-MNIST {split}": 4 for split in ("iid", "pow", "cla", "dir:0.5")},
+    **{"Heart": 70, "Disjoint digits": 30, "One site apart": 15},
+    **{"cox": 15, "linear_cox": 10, "quantile": 15, "linear_quantile": 10},
+    **{"Wine pow": 12, "SMS pow": 8, "Credit": 3, "Adult pow": 2},
+    **{f"Fashion-MNIST {split}": 2 for split in ("iid", "pow", "cla", "dir:0.5")},
     **{"Fashion-MNIST CNN pow": 1, "CIFAR CNN": 1},
 }
 
@@ -64,6 +63,7 @@ class Bench:
             experiment = self._experiment(name, seed, [kind or "liar"] * count)
             if not kind:
                 experiment = replace(experiment, peers=tuple(p for p in experiment.peers if not p.cheat))
+            _remember_trainings(experiment.learner, _trainings_of(name, seed))
             return _run(experiment)
 
         return self._cached(f"{name} {seed} {kind or 'absent'}", measure)
@@ -77,7 +77,9 @@ class Bench:
     def _experiment(self, name: str, seed: int, cheats: Sequence[str] = ()) -> Experiment:
         if work := (SUITE | TINY).get(name):
             return experiment_for(work, self.data, self.first_seed + seed, cheats=cheats)
-        build = label_sets if name == "Disjoint digits" else partial(own_loss, name)
+        build = {"Disjoint digits": label_sets, "One site apart": site_apart}.get(
+            name, partial(own_loss, name)
+        )
         return build(self.first_seed + seed)
 
     def _cached(self, name: str, measure: Callable[[], Result]) -> Result:
@@ -85,6 +87,27 @@ class Bench:
         if not path.exists():
             write_atomically(path, json.dumps(measure()).encode())
         return json.loads(path.read_text())
+
+
+@lru_cache(1)
+def _trainings_of(name: str, seed: int) -> dict[bytes, Weights]:
+    return {}
+
+
+def _remember_trainings(learner: Learner, known: dict[bytes, Weights]) -> None:
+    """Runs that lose their cheats in the same round go on alike, and training is a pure function."""
+    train = learner.train
+
+    def remembered(weights: Weights, samples: Samples, **options: Any) -> Weights:
+        digest = hashlib.sha256(repr(options).encode())
+        for tensor in (weights.values, *weights.buffers.values(), samples.inputs, samples.targets):
+            digest.update(tensor.contiguous().numpy().data)
+        if digest.digest() not in known:
+            known[digest.digest()] = train(weights, samples, **options)
+        trained = known[digest.digest()]
+        return replace(trained, values=trained.values.clone())
+
+    learner.train = remembered
 
 
 def _run(experiment: Experiment) -> Result:
@@ -132,11 +155,10 @@ def _fate(ledger: Ledger, member: int) -> Result:
 
 
 def attack_tables(bench: Bench, tasks: dict[str, tuple[int, int]], kinds: Sequence[str]) -> dict[str, str]:
-    runs = {
-        (name, kind): [bench.attack(name, count, seed, kind) for seed in range(seeds)]
-        for name, (count, seeds) in tasks.items()
-        for kind in (None, *kinds)
-    }
+    runs: dict[tuple[str, str | None], list[Result]] = defaultdict(list)
+    for name, (count, seeds) in tasks.items():
+        for seed, kind in product(range(seeds), (None, *kinds)):
+            runs[name, kind].append(bench.attack(name, count, seed, kind))
 
     def mean(name: str, kind: str | None, figure: str = "score") -> float:
         return fmean(run[figure] for run in runs[name, kind])
@@ -203,16 +225,12 @@ def _total(runs: Iterable[Result], figure: str) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--data", type=Path, help="the folder of data sets")
+    parser.add_argument("--data", type=Path, help="the folder of public sets")
     parser.add_argument("--cache", type=Path, help="where finished runs are kept")
     parser.add_argument("--first-seed", type=int, default=FIRST_UNSEEN_SEED, help="lower ones are for tuning")
-    parser.add_argument("--tiny", action="store_true", help="a few seconds on built-in data")
-    parser.add_argument("--publish", action="store_true", help="rewrite the tables in docs/cheats.md")
-    options = parser.parse_args(arguments)
-    if not (options.tiny or options.data):
-        parser.error("give --data, or --tiny")
-    if options.publish and (options.tiny or options.first_seed < FIRST_UNSEEN_SEED):
-        parser.error("only a full run on unseen seeds can be published")
+    options, page = parse(parser, "cheats.md", needs=["data"], arguments=arguments)
+    if options.publish and options.first_seed < FIRST_UNSEEN_SEED:
+        parser.error("only runs on unseen seeds can be published")
     torch.set_num_threads(1)
     attacked, honest, kinds = ATTACKED, HONEST, CHEATS
     if options.tiny:
@@ -220,13 +238,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options.data or Path(), options.cache or Path(scratch), options.first_seed)
         bench.cache.mkdir(parents=True, exist_ok=True)
-        tables = attack_tables(bench, attacked, kinds)
-        tables |= {"honest": honest_table(bench, honest), "leaks": leak_table(bench, attacked)}
-    for name, markdown in tables.items():
-        print(markdown, end="\n\n")
-        if options.publish:
-            publish("cheats.md", name, markdown)
-    print(describe_machine())
+        for name, markdown in attack_tables(bench, attacked, kinds).items():
+            page.show(name, markdown)
+        page.show("honest", honest_table(bench, honest))
+        page.show("leaks", leak_table(bench, attacked))
+    page.show("machine", describe_machine())
 
 
 if __name__ == "__main__":

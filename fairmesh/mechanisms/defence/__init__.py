@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, cast
 
 from fairmesh.learning.learner import Weights
-from fairmesh.mechanisms.defence.reviewer import Auditor, OwnLosses
+from fairmesh.mechanisms.defence.reviewer import Auditor, DefenceMemory
 from fairmesh.mechanisms.defence.settings import DefenceSettings
 from fairmesh.mechanisms.defence.standing import Standing, is_tainted
 from fairmesh.mechanisms.fitting import choose
@@ -23,7 +23,7 @@ def defended(inner: Mechanism[Any], settings: DefenceSettings) -> Mechanism[Any]
         return inner
     return replace(
         inner,
-        memory=_with_own_losses(cast(type, inner.memory)),
+        memory=_with_defence(cast(type, inner.memory)),
         reviewer=Auditor(settings),
         finisher=_WaryFinisher(inner.finisher, settings),
         conduct=_Convictions(inner.conduct),
@@ -31,9 +31,9 @@ def defended(inner: Mechanism[Any], settings: DefenceSettings) -> Mechanism[Any]
 
 
 @cache
-def _with_own_losses(inner: type) -> type:
+def _with_defence(inner: type) -> type:
     """The inner pieces find their fields where they always were."""
-    own = ("own_losses", OwnLosses, field(default_factory=OwnLosses))
+    own = ("defence", DefenceMemory, field(default_factory=DefenceMemory))
     return make_dataclass("Defended", [own], bases=(inner,))
 
 

@@ -13,6 +13,7 @@ from fairmesh.mechanisms.defence.settings import DefenceSettings
 from fairmesh.mechanisms.defence.standing import Standing
 from fairmesh.mechanisms.defence.testimony import Account, Testimony, sketches_of, unpack, witnesses
 from fairmesh.mechanisms.turn import Sum
+from fairmesh.protocol.ledger.opinions import SCALE
 from fairmesh.protocol.ledger.remarks import Finding, Pass, buyers_remarks, read_notes
 from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Outcome, Round, majority
 
@@ -29,6 +30,9 @@ class Audit:
         self._ledger, self._round, self._size, self._settings = ledger, round_, size, settings
         self._standing = Standing(ledger)
         self._places = {member: place for place, member in enumerate(round_.trades)}
+        # The share of each member's rows that count, by its claim and the benchmark.
+        entries = {member: ledger.members[member] for member in round_.trades}
+        self._worth = {m: e.claim / e.samples * max(1, e.reputation) / SCALE for m, e in entries.items()}
         self._testimony = read_notes(round_, Pass.TESTIMONY, Testimony)
         self._carried = unpack(self._testimony, "carried", "<i8", 1)
         self._flows = unpack(self._testimony, "flows", "<u4", len(self._places))
@@ -97,7 +101,8 @@ class Audit:
                 if w != member
             ]
             slack = steps * gain * self._weights[member] * max(self._lengths[member], self._typical_length)
-            off = [math.dist(view[place], carried) > slack for w, view in views.items() if w != member]
+            dues = [view[place] for witness, view in views.items() if witness != member]
+            off = [math.dist(due, carried) > slack * due.any() for due in dues]  # none, if it holds no model
             if dissent := _most(wrong) or _most(off):
                 proven = member in self._flows and self._proves(_most(wrong))
                 yield Finding(member=member, fault="false", figure=dissent, grave=proven)
@@ -110,7 +115,10 @@ class Audit:
         return -np.asarray(np.sum(theirs, 0, np.uint32)) if len(theirs) + 1 == len(self._places) else None
 
     def _odd_lengths(self) -> Iterator[Finding]:
-        rows = {m: trade.rows or self._ledger.members[m].samples for m, trade in self._round.trades.items()}
+        rows = {  # that each trained on
+            member: trade.rows / self._worth[member] or self._ledger.members[member].samples
+            for member, trade in self._round.trades.items()
+        }
         usual_rows, limit, exact = median(rows.values()), self._settings.length, self._size >= _FEWEST
         # First steps are judged by their direction, and vary more in length.
         strict = exact and self._ledger.settled and any(r.rise for r in buyers_remarks(self._round).values())
@@ -126,13 +134,18 @@ class Audit:
         """Honest steps agree only on an untrained model. Later they are mostly noise, or pull against each
         other, so a later step counts only against a member whose first was suspect.
         """
-        share, chance = self._settings.agreement, _DEVIATIONS / math.sqrt(self._size)
-        first = not self._ledger.settled
+        settings, first = self._settings, not self._ledger.settled
+        share, chance = settings.agreement, _DEVIATIONS / math.sqrt(self._size)
+        usual_worth = median(self._worth.values())
         for member, (support, typical) in sorted(self._agreements().items(), key=lambda item: item[1]):
             watched = first or any(earlier.fault == "contrary" for earlier in self._standing.findings[member])
-            # A first step must agree with the others. A later one, or a noisy one, must only not oppose them.
-            bar = (share if first and member not in self._private else -share) * typical
-            if watched and typical > chance / 2 and support < min(bar, typical - chance):
+            # Rows that the benchmark found unlike the rest pull another way, and count for little already.
+            if not watched or self._worth[member] < share * usual_worth:
+                continue
+            # A noisy step must only not oppose the others, and so must a later one unless they agree closely.
+            strict = member not in self._private and (first or typical - support > settings.gap)
+            bar = (share if strict else -share) * typical
+            if typical > chance / 2 and support < min(bar, typical - chance):
                 grave = first and support < min(bar, share * bar)
                 yield Finding(member=member, fault="contrary", figure=support, typical=typical, grave=grave)
 

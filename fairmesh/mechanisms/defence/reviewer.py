@@ -25,10 +25,10 @@ _MOST_RISE = 1_000_000
 
 
 @dataclass
-class OwnLosses:
-    """On a member's own rows, by the round whose sum gave them. Round 0 is the initial model."""
-
-    by_round: dict[int, Tensor] = field(default_factory=dict)
+class DefenceMemory:
+    # On the member's own rows, by the round whose sum gave them. Round 0 is the initial model.
+    losses: dict[int, Tensor] = field(default_factory=dict)
+    projections: dict[int, Tensor] = field(default_factory=dict)  # the seed of its latest audit, by round
 
 
 class Auditor(Reviewer[Any]):
@@ -56,13 +56,17 @@ class Auditor(Reviewer[Any]):
             findings = Audit(turn.ledger, round_, inspection.sum, size, self._settings).findings()
             verdict = Verdict(cause=cause, findings=findings)
             return Vote.DISCARD if self._discards(verdict, remarks) else Vote.ACCEPT, verdict.encode()
-        witness = Witness(turn, inspection, size, _seed(remarks) or round_.step)
+        seed = _seed(remarks) or round_.step
+        if not _keeps_to(turn.memory.defence, round_.number, seed):
+            return Vote.CONTINUE, b""
+        witness = Witness(turn, inspection, size, seed)
         if pass_ == Pass.SKETCHES:
             account = witness.account()
             return Vote.CONTINUE, account.encode() if account else b""
         # Directions count only in a first round, and for suspects.
         directions = not turn.ledger.settled or Standing(turn.ledger).findings.keys() & round_.trades.keys()
-        reference = reference_for(turn, self._settings.steps) if directions else None
+        steps = self._settings.steps
+        reference = reference_for(turn, steps) if directions and steps else None
         return Vote.CONTINUE, witness.testimony(reference).encode()
 
     def _remark(self, turn: Turn[Any], inspection: Inspection) -> Remark:
@@ -71,14 +75,14 @@ class Auditor(Reviewer[Any]):
             return Remark(broken=True)
         if site.learner.privacy:  # the budget doesn't cover its losses
             return Remark(seed=purchase.digest)
-        losses: dict[int, Tensor] = turn.memory.own_losses.by_round
+        losses: dict[int, Tensor] = turn.memory.defence.losses
         if 0 not in losses:
             losses[0] = _loss(site, site.learner.calibrate(site.learner.initial, site.samples))
         number, loss = inspection.round.number, _loss(site, purchase.general)
         held = max(n for n in losses if not n or (n < number and history[n - 1].outcome == Outcome.SETTLED))
         before, last = float(losses[held]), reviewed_before(turn.ledger, number)
         rival = losses.get(last.number) if last and last.outcome == Outcome.DISCARDED else None
-        turn.memory.own_losses.by_round = {0: losses[0], held: losses[held], number: loss}
+        turn.memory.defence.losses = {0: losses[0], held: losses[held], number: loss}
         rise = 100 * (float(loss) - before) / (max(abs(before), _FLOOR * abs(float(losses[0]))) or math.inf)
         return Remark(
             rise=int(min(rise, _MOST_RISE)) if rise >= self._settings.alarm else 0,
@@ -113,6 +117,13 @@ def _seed(remarks: dict[int, Remark]) -> bytes:
     """The commonest. Unlike a hash of the ledger, a hash of the sum repeats with the task's seed."""
     seeds = Counter(remark.seed for remark in remarks.values() if remark.seed)
     return max(seeds, key=lambda seed: (seeds[seed], seed), default=b"")
+
+
+def _keeps_to(memory: DefenceMemory, number: int, seed: bytes) -> bool:
+    """A chain that is rewound could otherwise collect sketches of one update until they gave it away."""
+    drawn = torch.tensor([*seed], dtype=torch.uint8)
+    memory.projections = {number: memory.projections.get(number, drawn)}
+    return memory.projections[number].equal(drawn)
 
 
 def _loss(site: Site, weights: Weights) -> Tensor:

@@ -54,13 +54,15 @@ class Standing:
 
 
 def is_tainted(ledger: Ledger, member: int, settings: DefenceSettings) -> bool:
-    """Whether a sum went through with a suspect in it or to this member's grave loss, or had no culprit."""
+    """Whether a sum went through with a suspect in it, one had no culprit, or its last did grave harm."""
+    rise = 0
     for ended in ledger.history:
-        verdict, own = verdict_of(ended), buyers_remarks(ended).get(member)
+        verdict = verdict_of(ended)
         findings = verdict.findings if verdict else ()
         if ended.outcome == Outcome.DISCARDED and not any(finding.sits_out for finding in findings):
             return True
-        suspect = any(finding.fault != "silent" for finding in findings)
-        if ended.outcome == Outcome.SETTLED and (suspect or (own and own.rise >= settings.grave)):
-            return True
-    return False
+        if ended.outcome == Outcome.SETTLED:
+            if any(finding.fault != "silent" for finding in findings):
+                return True
+            rise = own.rise if (own := buyers_remarks(ended).get(member)) else rise
+    return rise >= settings.grave
