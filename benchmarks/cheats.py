@@ -12,7 +12,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -46,6 +46,7 @@ HONEST = {
     **{"cox": 15, "linear_cox": 10, "quantile": 15, "linear_quantile": 10},
     **{"Wine pow": 12, "SMS pow": 8, "Credit": 3, "Adult pow": 2},
     **{f"Fashion-MNIST {split}": 2 for split in ("iid", "pow", "cla", "dir:0.5")},
+    **{"Heart, fedavg": 10, "One site apart, fedavg": 5, "Heart, bands": 5},
     **{"Fashion-MNIST CNN pow": 1, "CIFAR CNN": 1},
 }
 
@@ -69,18 +70,20 @@ class Bench:
         return self._cached(f"{name} {seed} {kind or 'absent'}", measure)
 
     def honest(self, name: str, seed: int) -> Result:
+        """A mechanism other than the default follows the task's name, after a comma."""
         return self._cached(f"{name} {seed} honest", lambda: _run(self._experiment(name, seed)))
 
     def leaks(self, name: str, seed: int) -> Result:
         return self._cached(f"{name} {seed} leaks", lambda: measure_leaks(self._experiment(name, seed)))
 
     def _experiment(self, name: str, seed: int, cheats: Sequence[str] = ()) -> Experiment:
+        name, _, other = name.partition(", ")
+        seed, mechanism = self.first_seed + seed, {"name": other} if other else None
         if work := (SUITE | TINY).get(name):
-            return experiment_for(work, self.data, self.first_seed + seed, cheats=cheats)
-        build = {"Disjoint digits": label_sets, "One site apart": site_apart}.get(
-            name, partial(own_loss, name)
-        )
-        return build(self.first_seed + seed)
+            return experiment_for(work, self.data, seed, mechanism, cheats)
+        if name == "One site apart":
+            return site_apart(seed, mechanism=mechanism)
+        return label_sets(seed) if name == "Disjoint digits" else own_loss(name, seed)
 
     def _cached(self, name: str, measure: Callable[[], Result]) -> Result:
         path = self.cache / f"cheats from {self.first_seed}, {name}.json"
@@ -111,12 +114,12 @@ def _remember_trainings(learner: Learner, known: dict[bytes, Weights]) -> None:
 
 
 def _run(experiment: Experiment) -> Result:
-    """Under `match`, neither a verdict nor a general model depends on standalone models or hold-outs."""
+    """No verdict or general model depends on hold-outs or, but under `bands`, on standalone models."""
     learner, test = experiment.learner, experiment.test
     network, _ = in_memory(
         replace(experiment, peers=tuple(replace(p, holdout=None) for p in experiment.peers))
     )
-    for core in network.cores:
+    for core in network.cores if experiment.outline.mechanism.name != "bands" else ():
         core.state.remember(standalone=learner.initial)
     run_unmasked(network)
     ledger, honest = network.chain.ledger, [m for m, peer in enumerate(experiment.peers) if not peer.cheat]

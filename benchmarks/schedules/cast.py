@@ -115,6 +115,7 @@ class Arithmetic(Learner):
     def __init__(self, real: Learner) -> None:
         self.schema, self.training, self.privacy = real.schema, real.training, None
         self.tensors, self.sizes, self.initial = real.tensors, real.sizes, real.initial
+        self.recipe, self.metric = real.recipe, real.metric
         self.steps: dict[int, Tensor] = {}  # all that it has taken, by seed
 
     def train(self, weights: Weights, samples: Samples, *, seed: int, **_: Any) -> Weights:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from fairmesh.learning.learner import Weights
-from fairmesh.mechanisms.defence import DefenceSettings, defended
+from fairmesh.mechanisms.defence import LenientSettings, defended
 from fairmesh.mechanisms.fitting import Fitter
 from fairmesh.mechanisms.interface import Design, Mechanism, Pricing, Scorer, Trainer
 from fairmesh.mechanisms.shared_sum import Holdings, SharedSum
@@ -22,7 +22,7 @@ class FedAvgParameters(Settings):
     momentum: float = Field(default=0.5, ge=0, lt=1)
     # The share of its own update that a member keeps on the bands that it doesn't share.
     keep: float = Field(default=0.3, ge=0, le=1)
-    defence: DefenceSettings = DefenceSettings()
+    defence: LenientSettings = LenientSettings()
 
 
 class EqualScorer(Scorer):

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from fairmesh.mechanisms.defence import DefenceSettings
+from fairmesh.mechanisms.defence import LenientSettings
 from fairmesh.protocol.ledger.opinions import SCALE
 from fairmesh.protocol.ledger.state import BANDS
 from fairmesh.settings import Settings
@@ -30,4 +30,4 @@ class BandParameters(Settings):
     # A task file may state it, to no effect: the finish decides how far a model leans to its member's rows.
     keep: float | None = Field(default=None, ge=0, le=1, exclude=True)
     prices: Prices = Prices()
-    defence: DefenceSettings = DefenceSettings()
+    defence: LenientSettings = LenientSettings()

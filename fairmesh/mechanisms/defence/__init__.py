@@ -7,14 +7,14 @@ from typing import Any, cast
 
 from fairmesh.learning.learner import Weights
 from fairmesh.mechanisms.defence.reviewer import Auditor, DefenceMemory
-from fairmesh.mechanisms.defence.settings import DefenceSettings
+from fairmesh.mechanisms.defence.settings import DefenceSettings, LenientSettings
 from fairmesh.mechanisms.defence.standing import Standing, is_tainted
 from fairmesh.mechanisms.fitting import choose
 from fairmesh.mechanisms.interface import Finish, Finisher, Mechanism
 from fairmesh.mechanisms.turn import Turn
 from fairmesh.protocol.ledger.opinions import SCALE, Opinion
 
-__all__ = ["DefenceSettings", "defended"]
+__all__ = ["DefenceSettings", "LenientSettings", "defended"]
 
 
 def defended(inner: Mechanism[Any], settings: DefenceSettings) -> Mechanism[Any]:

@@ -20,6 +20,7 @@ from fairmesh.protocol.ledger.state import MIN_ROSTER, Ledger, Outcome, Round, m
 _DEVIATIONS = 3  # of the cosine between unrelated sketches
 _FEWEST = 32  # numbers, for a sketch to give a length to within an eighth
 _MOMENTUM = 4  # the steps by which it can set two members' models apart
+_UNLIKE = 0.3  # of the share of a typical member's rows that count
 _IDLE = 1e-3  # of the typical length
 
 
@@ -119,13 +120,13 @@ class Audit:
             member: trade.rows / self._worth[member] or self._ledger.members[member].samples
             for member, trade in self._round.trades.items()
         }
-        usual_rows, limit, exact = median(rows.values()), self._settings.length, self._size >= _FEWEST
+        usual_rows, settings, exact = median(rows.values()), self._settings, self._size >= _FEWEST
         # First steps are judged by their direction, and vary more in length.
         strict = exact and self._ledger.settled and any(r.rise for r in buyers_remarks(self._round).values())
         for member, length in self._ratios.items():
             excess = length / math.sqrt(max(1, rows[member] / usual_rows))  # more rows make more steps
-            if excess > (limit if strict else limit**2):
-                grave = excess > limit**2 and exact and member not in self._private
+            if excess > (min(settings.long, settings.oversized) if strict else settings.oversized):
+                grave = excess > settings.oversized and exact and member not in self._private
                 yield Finding(member=member, fault="oversized", figure=round(length, 1), grave=grave)
             elif length < _IDLE and exact:
                 yield Finding(member=member, fault="idle")
@@ -140,11 +141,11 @@ class Audit:
         for member, (support, typical) in sorted(self._agreements().items(), key=lambda item: item[1]):
             watched = first or any(earlier.fault == "contrary" for earlier in self._standing.findings[member])
             # Rows that the benchmark found unlike the rest pull another way, and count for little already.
-            if not watched or self._worth[member] < share * usual_worth:
+            if not watched or self._worth[member] < _UNLIKE * usual_worth:
                 continue
             # A noisy step must only not oppose the others, and so must a later one unless they agree closely.
             strict = member not in self._private and (first or typical - support > settings.gap)
-            bar = (share if strict else -share) * typical
+            bar = (share if strict else -abs(share)) * typical
             if typical > chance / 2 and support < min(bar, typical - chance):
                 grave = first and support < min(bar, share * bar)
                 yield Finding(member=member, fault="contrary", figure=support, typical=typical, grave=grave)

@@ -53,9 +53,8 @@ class Auditor(Reviewer[Any]):
             return Vote.ACCEPT, b""
         size = sketch_size(turn.site.layout.size, self._settings.numbers)
         if pass_ == Pass.VERDICTS:
-            findings = Audit(turn.ledger, round_, inspection.sum, size, self._settings).findings()
-            verdict = Verdict(cause=cause, findings=findings)
-            return Vote.DISCARD if self._discards(verdict, remarks) else Vote.ACCEPT, verdict.encode()
+            verdict, discards = self._judge(turn.ledger, inspection, size, cause)
+            return Vote.DISCARD if discards else Vote.ACCEPT, verdict.encode()
         seed = _seed(remarks) or round_.step
         if not _keeps_to(turn.memory.defence, round_.number, seed):
             return Vote.CONTINUE, b""
@@ -107,10 +106,18 @@ class Auditor(Reviewer[Any]):
         seed = _seed(remarks)
         return "lot" if seed and derive_seed("lot", seed) % ledger.terms.rounds == 0 else None
 
-    def _discards(self, verdict: Verdict, remarks: dict[int, Remark]) -> bool:
-        least = self._settings.alarm if verdict.findings else self._settings.grave
-        harmed = sum(remark.broken or remark.rise >= least for remark in remarks.values())
-        return any(f.sits_out for f in verdict.findings) or harmed >= max(2, majority(len(remarks)))
+    def _judge(self, ledger: Ledger, inspection: Inspection, size: int, cause: Cause) -> tuple[Verdict, bool]:
+        """The verdict, and whether the sum must go."""
+        remarks = buyers_remarks(inspection.round).values()
+
+        def harmed_most(least: int) -> bool:
+            return sum(r.broken or r.rise >= least for r in remarks) >= max(2, majority(len(remarks)))
+
+        grave = harmed_most(self._settings.grave)
+        settings = self._settings.after_grave_harm() if grave else self._settings
+        findings = Audit(ledger, inspection.round, inspection.sum, size, settings).findings()
+        suspect = any(finding.sits_out or harmed_most(settings.alarm) for finding in findings)
+        return Verdict(cause=cause, findings=findings), grave or suspect
 
 
 def _seed(remarks: dict[int, Remark]) -> bytes:

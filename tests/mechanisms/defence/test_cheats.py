@@ -41,7 +41,7 @@ def scaled(members, gain, since=0):
         ("match", "noise", "oversized"),
         ("match", "forge", "false"),
         ("match", "corrupt", "corrupt"),
-        ("fedavg", "label-flip", "contrary"),
+        ("fedavg", "sign-flip", "contrary"),
         ("fedavg", "forge", "false"),
         ("bands", "mild", "contrary"),
         ("bands", "corrupt", "corrupt"),
@@ -53,6 +53,13 @@ def test_a_poisoner_is_named_in_its_first_round_and_reaches_no_model(mechanism, 
     assert named(ledger)[0] == (1, cheat, fault)
     assert {member for _, member, _ in named(ledger)} == {cheat}
     assert (dismissed(ledger), settled_with(ledger, cheat), ledger.settled) == ([cheat], [], 3)
+
+
+def test_under_fedavg_a_label_flipper_is_named_only_if_the_task_says_that_members_are_alike():
+    def dismissals(**defence):
+        return len(dismissed(played(network_with("label-flip", mechanism="fedavg", defence=defence))))
+
+    assert (dismissals(), dismissals(agreement=0.3)) == (0, 1)
 
 
 def test_three_poisoners_of_ten_cost_the_rest_nothing():

@@ -9,7 +9,7 @@ from fairmesh.lab.experiment import prepare
 from fairmesh.lab.scenario import Scenario
 from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import Outline
-from tests.mechanisms.defence.cases import dismissed, network_of, played, scores
+from tests.mechanisms.defence.cases import network_of, played, scores
 
 
 def sites(folder, *counts, spread=2.5, cheats=(), rounds=10):
@@ -49,16 +49,9 @@ def test_four_sites_with_no_digit_in_common_learn_all_ten():
     assert min(scores(network)) > 2 * max(scores(network, "standalone"))
 
 
-def test_a_site_whose_labels_nobody_shares_stays_among_three_alike():
-    assert_nobody_is_turned_away(network_of(site_apart(0, rounds=6)))
-
-
-def test_with_no_benchmark_such_a_site_passes_for_a_label_flipper_unless_directions_are_off():
-    def dismissals(**defence):
-        mechanism = {"name": "fedavg", "parameters": {"defence": defence}}
-        return dismissed(played(network_of(site_apart(0, rounds=3, mechanism=mechanism))))
-
-    assert (dismissals(), dismissals(steps=0)) == ([0], [])
+@pytest.mark.parametrize("mechanism", ["match", "fedavg"])
+def test_a_site_whose_labels_nobody_shares_stays_among_three_alike(mechanism):
+    assert_nobody_is_turned_away(network_of(site_apart(0, rounds=8, mechanism={"name": mechanism})))
 
 
 @pytest.mark.parametrize(("recipe", "peers"), [("linear_cox", 3), ("linear_quantile", 3), ("quantile", 4)])
