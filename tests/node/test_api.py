@@ -100,6 +100,12 @@ def test_metrics_agree_with_the_status(client):
     assert samples["fairmesh_rows_learnt_from",] == status["bought"] > status["member"]["effective_rows"]
 
 
+def test_the_status_tells_of_the_audits(client):
+    status = client.get("/status", headers=BEARER).json()
+    assert status["reviews"][0].startswith("Round 1: audited")
+    assert "sketch" in status["privacy"]["revealed"]
+
+
 def test_only_the_nodes_own_member_is_addressed_as_you(client):
     def share(name):
         sections = client.get(f"/peers/{name}/explanation", headers=BEARER).json()

@@ -151,8 +151,8 @@ class Audit:
                 yield Finding(member=member, fault="contrary", figure=support, typical=typical, grave=grave)
 
     def _agreements(self) -> dict[int, tuple[float, float]]:
-        """For each member, the cosine that a majority of the roster finds at most, and the one that is typical
-        of the others. A member's own word counts for neither.
+        """For each member, the cosine that a majority of the roster finds at most, and the one that is
+        typical of the others. A member's own word counts for neither.
         """
         rows = {m: t.cosines for m, t in self._testimony.items() if len(t.cosines) == len(self._places)}
         cosines = {judge: {m: row[self._places[m]] for m in self._ratios} for judge, row in rows.items()}

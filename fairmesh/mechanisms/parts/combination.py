@@ -52,7 +52,7 @@ class Combination(Settings):
         return max(map(self.sight_of, self.parts.values()), key=list(Sight).index)
 
     def sight_of(self, part: Part) -> Sight:
-        """Sketches give a round's verdicts before its sum is made, so whatever waits for those needs no more."""
+        """Sketches give a round's verdicts before its sum is made, so a part that uses them sees no more."""
         served = self.contribution.sketched and (part is self.contribution or Good.VERDICTS in part.needs)
         return Sight.SHARED_SUM if served else part.sees
 

@@ -32,7 +32,7 @@ class Geometric(Measure):
         )
 
     def measure_sketches(self, books: Books) -> Values:
-        """Rounded, so that all processors agree. A member whose sketch is missing or misshapen is rejected."""
+        """Rounded, so that all processors agree. A missing or misshapen sketch is a rejection."""
         size = sorted(len(note.sketch) for note in books.notes.values())[len(books.notes) // 2]
         fitting = {m: note.sketch for m, note in books.notes.items() if len(note.sketch) == size > 0}
         sketches = {m: torch.tensor(sketch, dtype=torch.float64) for m, sketch in fitting.items()}
