@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from statistics import median
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fairmesh.crypto.audit import CHECKSUMS, checksum_matrix
 from fairmesh.mechanisms.defence.settings import DefenceSettings
@@ -35,6 +34,9 @@ class Audit:
         entries = {member: ledger.members[member] for member in round_.trades}
         self._worth = {m: e.claim / e.samples * max(1, e.reputation) / SCALE for m, e in entries.items()}
         self._testimony = read_notes(round_, Pass.TESTIMONY, Testimony)
+        self._witnessed = {m: self._testimony[m] for m in witnesses(round_) if m in self._testimony}
+        steps = (review.step for review in round_.reviews[Pass.TESTIMONY].values())
+        self._matrix = checksum_matrix(size, next(steps, b""))
         self._carried = unpack(self._testimony, "carried", "<i8", 1)
         self._flows = unpack(self._testimony, "flows", "<u4", len(self._places))
         self._sketches = {m: s for m, s in sketches_of(round_, size).items() if m in self._carried}
@@ -56,7 +58,8 @@ class Audit:
             key=lambda finding: not finding.grave and finding.fault != "idle",
         )
         found: dict[int, Finding] = {}
-        for finding in (*self._corrupt_slices(), *self._false_sketches(), *steps, *silent):
+        lies = (*self._corrupt_slices(), *self._false_sketches(), *self._false_models())
+        for finding in (*lies, *steps, *silent):
             found.setdefault(finding.member, finding)
         spare = len(self._places) - max(MIN_ROSTER, majority(len(self._round.reputations)))
         return tuple(f.model_copy(update={"sits_out": n < spare}) for n, f in enumerate(found.values()))
@@ -84,36 +87,41 @@ class Audit:
             disputes = {pair for pair in disputes if member not in pair}
 
     def _false_sketches(self) -> Iterator[Finding]:
-        heard = {m: self._testimony[m] for m in witnesses(self._round) if m in self._testimony}
-        holdings = unpack(heard, "holdings", "<u4", len(self._places))
-        views = unpack(heard, "views", "<i8", len(self._places))
-        step = next((review.step for review in self._round.reviews[Pass.TESTIMONY].values()), b"")
-        matrix = checksum_matrix(self._size, step)
-        gain = math.sqrt(CHECKSUMS * np.square(matrix).mean())  # a length's, on its way into checksums
+        """Members that restarted have lost their slices. The others' word must do, for their total."""
+        flows, places = self._flows, self._places
+        restarted = [member for member in places if member not in flows]
+        groups = [([member], own.sum(0, np.uint32)) for member, own in flows.items()]
+        if restarted:
+            theirs = (
+                own[[places[member] for member in restarted]].sum(0, np.uint32) for own in flows.values()
+            )
+            groups.append((restarted, -sum(theirs, np.zeros(CHECKSUMS, np.uint32))))
+        holdings = unpack(self._witnessed, "holdings", "<u4", len(places))
+        for group, flow in (each for each in groups if self._sketches.keys() >= set(each[0])):
+            said = np.sum([self._matrix @ self._sketches[m] + self._carried[m][0] for m in group], 0)
+            owed, own = said.astype(np.uint32) - flow, [places[member] for member in group]
+            held = (
+                found[own].sum(0, np.uint32) for witness, found in holdings.items() if witness not in group
+            )
+            if dissent := _most([(found != owed).any() for found in held]):
+                proven = group is not restarted and self._proves(dissent)
+                yield from (Finding(member=m, fault="false", figure=dissent, grave=proven) for m in group)
+
+    def _false_models(self) -> Iterator[Finding]:
+        """What a member says that it carried beside its step, against what the witnesses would have."""
+        views = unpack(self._witnessed, "views", "<i8", len(self._places))
+        gain = math.sqrt(CHECKSUMS * np.square(self._matrix).mean())  # a length's, on its way into checksums
         # A member that missed a round carries the model with other momentum, and that is no lie.
         lately = [ended for ended in self._ledger.history if ended.outcome == Outcome.SETTLED][-2:]
         steps = 1 if all(ended.trades.keys() >= self._places.keys() for ended in lately) else _MOMENTUM
-        for member, sketch in self._sketches.items():
-            place, carried, flow = self._places[member], self._carried[member][0], self._net_flow(member)
-            owed = (matrix @ sketch + carried).astype(np.uint32)
-            wrong = [
-                flow is not None and (held[place] + flow - owed).any()
-                for w, held in holdings.items()
-                if w != member
-            ]
-            slack = steps * gain * self._weights[member] * max(self._lengths[member], self._typical_length)
-            dues = [view[place] for witness, view in views.items() if witness != member]
-            off = [math.dist(due, carried) > slack * due.any() for due in dues]  # none, if it holds no model
-            if dissent := _most(wrong) or _most(off):
-                proven = member in self._flows and self._proves(_most(wrong))
-                yield Finding(member=member, fault="false", figure=dissent, grave=proven)
-
-    def _net_flow(self, member: int) -> NDArray[np.uint32] | None:
-        """A member that restarted has lost its slices, and the others' word must do."""
-        if member in self._flows:
-            return np.asarray(self._flows[member].sum(0, np.uint32))
-        theirs = [flows[self._places[member]] for flows in self._flows.values()]
-        return -np.asarray(np.sum(theirs, 0, np.uint32)) if len(theirs) + 1 == len(self._places) else None
+        for member, length in self._lengths.items():
+            slack = steps * gain * self._weights[member] * max(length, self._typical_length)
+            dues = [view[self._places[member]] for witness, view in views.items() if witness != member]
+            # One that holds no model has nothing to differ by.
+            if dissent := _most(
+                [math.dist(due, self._carried[member][0]) > slack * due.any() for due in dues]
+            ):
+                yield Finding(member=member, fault="false", figure=dissent)
 
     def _odd_lengths(self) -> Iterator[Finding]:
         rows = {  # that each trained on

@@ -147,6 +147,14 @@ def test_poison_passed_off_as_the_carried_model_is_named():
     assert (named(ledger)[0], settled_with(ledger, 2)) == ((1, 2, "false"), [])
 
 
+@pytest.mark.parametrize("kinds", [("forge", "forge"), ()])
+def test_members_that_say_they_lost_their_slices_still_answer_for_their_total(kinds):
+    network = network_with(*kinds, peers=5, rounds=1)
+    cheats = network.experiment.accomplices
+    forgetful = rewriting(cheats or {0, 1}, Pass.TESTIMONY, testimony.Testimony, lambda *_: {"flows": b""})
+    assert named(played(changed(network, forgetful))) == [(1, cheat, "false") for cheat in cheats]
+
+
 def test_a_member_that_spoils_the_slice_it_adds_up_is_dismissed(monkeypatch):
     add = Exchange.add
 
