@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NODE_TOOL := $(BIN)/python scripts/node_tools.py
 
-.PHONY: demo test check contracts setup
+.PHONY: demo test check contracts rivals setup
 
 ## Five nodes train on handwritten digits, on a local chain.
 demo: setup
@@ -27,6 +27,10 @@ check: .venv/dev.stamp .venv/slither.stamp
 
 contracts: .venv/dev.stamp
 	$(BIN)/python scripts/build_contracts.py
+
+## Flower and the other rivals of the benchmarks, in the user's cache. Without them, the tests leave them out.
+rivals: setup
+	$(BIN)/python -c 'from benchmarks import rivals; rivals.install()'
 
 setup: .venv/run.stamp
 

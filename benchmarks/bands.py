@@ -10,9 +10,9 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from figures import parse, table
+from machine import describe_machine
 
-from benchmarks.figures import publish, table
-from benchmarks.machine import describe_machine
 from fairmesh.lab.experiment import Experiment, prepare
 from fairmesh.lab.scenario import PRIVATE_PROBES, Scenario
 from fairmesh.lab.simulator import in_memory
@@ -74,17 +74,24 @@ def variants(experiment: Experiment) -> Iterator[tuple[str, Scorecard]]:
             yield name, scorecard(alone, [score(rounds.BandFinisher().general(turn)) for turn in turns])
 
 
-def ablation(fashion: str, bank: str) -> str:
-    works = {
+Works = dict[str, tuple[dict[str, Any], dict[str, Any]]]  # the task's fields, and the scenario's
+TINY: Works = {"Digits `pow`": ({"rounds": 2, "probes": {"count": 300}}, {"peers": 4, "samples": 400})}
+
+
+def works_on(fashion: str, bank: str) -> Works:
+    return {
         "Fashion `pow`": ({}, {"data": (fashion,), "split": "pow", "samples": ROWS}),
         "Fashion `dir:0.5`": ({}, {"data": (fashion,), "split": "dir:0.5", "samples": ROWS}),
         "Bank `pow`": ({"data": {"label": "y"}}, {"data": (bank,), "split": "pow"}),
     }
+
+
+def ablation(works: Works, seeds: tuple[int, ...]) -> str:
     cards: dict[str, dict[str, list[Scorecard]]] = defaultdict(lambda: defaultdict(list))
     for work, (task, options) in works.items():
-        for seed in SEEDS:
+        for seed in seeds:
             outline = Outline.model_validate(task | {"seed": seed, "mechanism": {"name": "bands"}})
-            scenario = Scenario(peers=MEMBERS, probes=PRIVATE_PROBES, **options)
+            scenario = Scenario(probes=PRIVATE_PROBES, **{"peers": MEMBERS} | options)
             for name, card in variants(prepare(scenario, outline, Choices(device="cpu"))):
                 print(work, seed, name, card, flush=True)
                 cards[name][work].append(card)
@@ -97,14 +104,15 @@ def _cell(cards: list[Scorecard]) -> str:
     return f"{mean:+.1f} / {min(card.smallest_gain for card in cards):+.1f} / {pearson:.2f}"
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--fashion", required=True, help="the folder of Fashion-MNIST's IDX files")
-    parser.add_argument("--bank", required=True, help="bank.csv, of UCI's Bank Marketing data")
-    parser.add_argument("--publish", action="store_true", help="rewrite the figures in docs/bands.md")
-    arguments = parser.parse_args()
+    parser.add_argument("--fashion", help="the folder of Fashion-MNIST's IDX files")
+    parser.add_argument("--bank", help="bank.csv, of UCI's Bank Marketing data")
+    options, page = parse(parser, "bands.md", needs=["fashion", "bank"])
     torch.set_num_threads(1)
-    figures = f"{ablation(arguments.fashion, arguments.bank)}\n\n{describe_machine()}"
-    print(figures)
-    if arguments.publish:
-        publish("bands.md", "ablation", figures)
+    size = (TINY, SEEDS[:1]) if options.tiny else (works_on(options.fashion, options.bank), SEEDS)
+    page.show("ablation", f"{ablation(*size)}\n\n{describe_machine()}")
+
+
+if __name__ == "__main__":
+    main()

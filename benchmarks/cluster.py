@@ -12,17 +12,19 @@ import tempfile
 import time
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
-from figures import publish, table
-from namespaces import Host, hosts
+from figures import parse, table
+from namespaces import Host, hosts, lacking
 
 from fairmesh.lab.cluster import NO_PLAIN_HTTP
 
-RUN = ["--peers", "4", "--rounds", "5"]
-GRID = ["--mechanism", "bands", "--mechanism", "fedavg", "--split", "pow"]
-COMMANDS = {"sweep": [*RUN, *GRID, "--seed", "0", "--seed", "1"], "simulate": RUN}
+RUN = ["--peers", "4"]
+GRID = ["--mechanism", "match", "--mechanism", "bands", "--seed", "0", "--seed", "1"]
+COMMANDS = {"sweep": [*RUN, *GRID, "--rounds", "5"], "simulate": RUN}
+TINY = {"sweep": ["--peers", "3", "--rounds", "1", "--samples", "300"]}
 
 
 def start_node(stack: ExitStack, host: Host, scratch: Path, *options: str) -> psutil.Popen:
@@ -46,10 +48,15 @@ def is_working(node: psutil.Process) -> bool:
 
 
 def results(
-    host: Host, scratch: Path, command: str, ray: str | None, nodes: Collection[psutil.Process] = ()
+    host: Host,
+    scratch: Path,
+    command: str,
+    work: list[str],
+    ray: str | None,
+    nodes: Collection[psutil.Process] = (),
 ) -> dict[str, bytes]:
     out, idle = scratch / f"{command}-{ray}", set(nodes)
-    options = [*COMMANDS[command], "--out", str(out), *(["--ray", ray] if ray else [])]
+    options = [*work, "--out", str(out), *(["--ray", ray] if ray else [])]
     line = host.command(sys.executable, "-m", "fairmesh", command, *options)
     with subprocess.Popen(line, stdout=subprocess.DEVNULL) as run:
         while run.poll() is None:
@@ -62,29 +69,32 @@ def results(
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    rows = []
+    options, page = parse(argparse.ArgumentParser(description=__doc__), "performance.md")
+    if not page.can_run("the clusters", lacking() if find_spec("ray") else "the ray extra"):
+        return
+    commands, rows = TINY if options.tiny else COMMANDS, []
     with tempfile.TemporaryDirectory() as folder, hosts(["head", "second"]) as network, ExitStack() as nodes:
         host, scratch = network["head"], Path(folder)
-        expected = {command: results(host, scratch, command, None) for command in COMMANDS}
+        expected = {
+            command: results(host, scratch, command, work, None) for command, work in commands.items()
+        }
 
         def compare(command: str, ray: str, cluster: str, *nodes: psutil.Process) -> None:
-            found = results(host, scratch, command, ray, nodes)
+            found = results(host, scratch, command, commands[command], ray, nodes)
             if found != expected[command]:
                 sys.exit(f"{command} gives other results on {cluster}")
             rows.append((f"`{command}`", cluster, len(found)))
 
         os.environ["RAY_TMPDIR"] = folder
         compare("sweep", "local", "`--ray local`")
-        os.environ.update(NO_PLAIN_HTTP, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=os.urandom(32).hex())
-        address = f"{host.address}:6379"
-        head = start_node(nodes, host, scratch, "--head", "--include-dashboard=false")
-        second = start_node(nodes, network["second"], scratch, "--address", address)
-        for command in COMMANDS:
-            compare(command, address, "two nodes", head, second)
-    markdown = table(("Command", "Cluster", "Files equal to those without Ray"), rows)
-    print(markdown)
-    publish("performance.md", "cluster", markdown)
+        if not options.tiny:  # two nodes take long to start
+            os.environ.update(NO_PLAIN_HTTP, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=os.urandom(32).hex())
+            address = f"{host.address}:6379"
+            head = start_node(nodes, host, scratch, "--head", "--include-dashboard=false")
+            second = start_node(nodes, network["second"], scratch, "--address", address)
+            for command in commands:
+                compare(command, address, "two nodes", head, second)
+    page.show("cluster", table(("Command", "Cluster", "Files equal to those without Ray"), rows))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Time one member's encryption of one update, beside the bare ciphers, Flower's SecAgg+, CKKS and Paillier.
 
-Flower's pins clash with fairmesh's, so the first run installs the rivals into a virtual environment in the
-user's cache. The schemes take turns on one thread, and each row is the median of its CPU times.
+The first full run installs the rivals. The schemes take turns on one thread, and each row is the median
+of its CPU times.
 """
 
 import argparse
@@ -11,19 +11,18 @@ import statistics
 import subprocess
 import sys
 import time
-import venv
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
+import rivals
 import torch
 from cryptography.hazmat.primitives.ciphers import Cipher
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
-from figures import publish, table
+from figures import parse, table
 from machine import describe_machine
-from platformdirs import user_cache_path
 
 from fairmesh.crypto import graph
 from fairmesh.crypto.fixed_point import declare
@@ -32,10 +31,9 @@ from fairmesh.crypto.layout import BANDS, Layout
 from fairmesh.crypto.masks import Party, Secrets, SumSpec, mask, release, unmask
 from fairmesh.crypto.onion import seal
 
-RIVALS = ["flwr==1.42.0", "tenseal==0.3.18", "phe==1.5.0", "gmpy2==2.3.2"]
 TENSORS = 62  # as many as ResNet-18, which has 11M parameters
 BARE_BLOCK = 1 << 17
-LARGE, SMALL, MEMBERS = 11_000_000, 200_000, 10
+LARGE, SMALL, TINY, MEMBERS = 11_000_000, 200_000, 1000, 10
 SCHEMES = {
     "bare_ciphers": "Bare ChaCha20 and AES-GCM",
     "fairmesh": "fairmesh, all three layers",
@@ -104,22 +102,24 @@ class Round:
         return size
 
 
-def install_rivals() -> Path:
-    home = user_cache_path("fairmesh") / "encryption-rivals"
-    python, stamp = home / "bin" / "python", home / "installed.json"
-    if not stamp.exists() or json.loads(stamp.read_text()) != RIVALS:
-        print(f"Installing {', '.join(RIVALS)} into {home}", file=sys.stderr)
-        venv.create(home, clear=True, symlinks=True, with_pip=True)
-        if subprocess.run([python, "-m", "pip", "install", "--quiet", *RIVALS], stdout=sys.stderr).returncode:
-            sys.exit("pip could not install the rivals")
-        stamp.write_text(json.dumps(RIVALS))
-    return python
-
-
-def measure(parameters: int, members: int, repeats: int) -> dict[str, Sample]:
-    script = Path(__file__).with_name("encryption_rivals.py")
-    command = [str(word) for word in (install_rivals(), script, parameters, members, TENSORS)]
+@contextmanager
+def rivals_running(parameters: int, members: int) -> Iterator[Callable[[], dict[str, Sample]]]:
+    """Gives a function that runs each of them once."""
+    command, pipe = rivals.command("ciphers.py", parameters, members, TENSORS), subprocess.PIPE
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "FLWR_TELEMETRY_ENABLED": "0"}
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment) as process:
+
+        def run(scheme: str) -> Sample:
+            print(scheme, file=process.stdin, flush=True)
+            if not (answer := process.stdout and process.stdout.readline()):
+                sys.exit(f"timing {scheme} failed")
+            seconds, sent = json.loads(answer)
+            return seconds, sent
+
+        yield lambda: {"flower_cold": run("flower")} | {s: run(s) for s in ("flower", "ckks", "paillier")}
+
+
+def measure(parameters: int, members: int, repeats: int, with_rivals: bool) -> dict[str, Sample]:
     ours = Round(parameters, members)
 
     def run_ours(job: Callable[[], int]) -> Sample:
@@ -127,36 +127,26 @@ def measure(parameters: int, members: int, repeats: int) -> dict[str, Sample]:
         sent = job()
         return time.process_time() - start, sent / parameters
 
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment) as rivals:
-
-        def run_rival(scheme: str) -> Sample:
-            print(scheme, file=rivals.stdin, flush=True)
-            if not (answer := rivals.stdout and rivals.stdout.readline()):
-                sys.exit(f"timing {scheme} failed")
-            seconds, sent = json.loads(answer)
-            return seconds, sent
-
+    with rivals_running(parameters, members) if with_rivals else nullcontext(dict) as run_rivals:
         turns = [
             {
                 "fairmesh_cold": run_ours(ours.encrypt),
                 "fairmesh": run_ours(ours.encrypt),
                 "bare_ciphers": run_ours(ours.bare_ciphers),
                 "fairmesh_unmask": run_ours(ours.decrypt),
-                "flower_cold": run_rival("flower"),
-                **{scheme: run_rival(scheme) for scheme in ("flower", "ckks", "paillier")},
+                **run_rivals(),
             }
             for _ in range(1 + repeats)
         ][1:]  # the first turn warms up
     return {name: (statistics.median(t[name][0] for t in turns), turns[0][name][1]) for name in turns[0]}
 
 
-def summarise(parameters: int, members: int, repeats: int) -> dict[str, Any]:
-    rows = measure(parameters, members, repeats)
+def summarise(parameters: int, members: int, repeats: int, with_rivals: bool) -> dict[str, Any]:
+    rows = measure(parameters, members, repeats, with_rivals)
     return {
         "parameters": parameters,
         "members": members,
-        "flower_ratio": rows["flower"][0] / rows["fairmesh"][0],
+        **({"flower_ratio": rows["flower"][0] / rows["fairmesh"][0]} if with_rivals else {}),
         "bare_cipher_ratio": rows["fairmesh"][0] / rows["bare_ciphers"][0],
         "cold_bare_cipher_ratio": rows["fairmesh_cold"][0] / rows["bare_ciphers"][0],
         "schemes": {name: {"seconds": row[0], "bytes_per_parameter": row[1]} for name, row in rows.items()},
@@ -171,8 +161,13 @@ def to_markdown(results: list[dict[str, Any]]) -> str:
             f"{sent:.1f}" if (sent := results[0]["schemes"][name]["bytes_per_parameter"]) else "",
         ]
         for name, title in SCHEMES.items()
+        if name in results[0]["schemes"]
     ]
-    rows += [[title, *(f"{result[name]:.2f}" for result in results), ""] for name, title in RATIOS.items()]
+    rows += [
+        [title, *(f"{result[name]:.2f}" for result in results), ""]
+        for name, title in RATIOS.items()
+        if name in results[0]
+    ]
     sizes = [f"{result['parameters']:,} parameters, ms" for result in results]
     return f"{table(['Scheme', *sizes, 'Bytes a value'], rows)}\n\n{describe_machine()}"
 
@@ -183,15 +178,21 @@ def main() -> None:
     parser.add_argument("--members", type=int, default=MEMBERS)
     parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--json", action="store_true")
-    options = parser.parse_args()
+    options, page = parse(parser, "encryption.md")
     if options.parameters < TENSORS or options.members < 3 or options.repeats < 1:
         parser.error(f"needs at least {TENSORS} parameters, 3 members and 1 repeat")
+    standard = (options.parameters, options.members) == (LARGE, MEMBERS)
+    if options.publish and not standard:
+        parser.error("the docs' table is of the default --parameters and --members")
     torch.set_num_threads(1)
-    results = [summarise(options.parameters, options.members, options.repeats)]
-    if (options.parameters, options.members) == (LARGE, MEMBERS):
-        results.append(summarise(SMALL, MEMBERS, options.repeats))
-        publish("encryption.md", "speed", to_markdown(results))
-    print(json.dumps(results[0], indent=2) if options.json else to_markdown(results))
+    if options.tiny:
+        sizes, repeats = [TINY], 1
+    else:
+        sizes, repeats = [LARGE, SMALL] if standard else [options.parameters], options.repeats
+        rivals.install()
+    with_rivals = page.can_run("the rivals", rivals.lacking())
+    results = [summarise(size, options.members, repeats, with_rivals) for size in sizes]
+    page.show("speed", to_markdown(results), json.dumps(results[0], indent=2) if options.json else None)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def parse(
     parts: Collection[str] = (),
     arguments: Sequence[str] | None = None,
 ) -> tuple[argparse.Namespace, Page]:
-    """Adds --tiny and --publish. `needs` are options that a full run can't do without; --only picks `parts`."""
+    """Adds --tiny and --publish. A full run `needs` some options, and --only picks among `parts`."""
     size = parser.add_mutually_exclusive_group()
     size.add_argument(
         "--tiny", action="store_true", help="rehearse on built-in data; the figures mean nothing"

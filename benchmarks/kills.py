@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from figures import table
@@ -21,8 +22,20 @@ from fairmesh.lab.history import replay_folder
 from fairmesh.lab.launcher import PeerProcess
 from fairmesh.protocol.ledger.state import Ledger, Phase, majority
 
-MEMBERS, KILLS, ROUNDS = 10, 100, 36
 CHAIN = -1
+
+
+class Size(NamedTuple):
+    members: int = 10
+    kills: int = 100
+    rounds: int = 36  # under random kills
+    lost: int = 4
+    rounds_left: int = 8  # once they are lost
+    relaunches: tuple[int, ...] = (3, 7)  # the rounds after which a whole launch is killed
+    patience: int = PATIENCE
+
+
+TINY = Size(members=4, kills=2, rounds=4, lost=1, rounds_left=2, relaunches=(1,), patience=3)
 
 
 class Reaper:
@@ -34,7 +47,7 @@ class Reaper:
         self._run, self._chance = run, chance
 
     def kill(self) -> None:
-        chance, standing = self._chance, [m for m in range(MEMBERS) if m not in self.down]
+        chance, standing = self._chance, [m for m in range(len(self._run.launch.peers)) if m not in self.down]
         if CHAIN not in self.down and (chance.random() < 0.15 or not standing):
             victim = CHAIN
             os.kill(self._run.chain.pid, signal.SIGKILL)
@@ -66,12 +79,12 @@ class Reaper:
             del self.down[victim]
 
 
-async def _reap(run: Swarm, reaper: Reaper, chance: random.Random) -> Ledger:
+async def _reap(run: Swarm, reaper: Reaper, chance: random.Random, size: Size) -> Ledger:
     async with witnessed(run.folder.task) as witness:
         # Even the smallest rosters make this many calls, so every kill comes before the end.
-        for call in sorted(chance.sample(range(4 * majority(MEMBERS) * ROUNDS), KILLS)):
+        for call in sorted(chance.sample(range(4 * majority(size.members) * size.rounds), size.kills)):
             await witness.until(lambda call=call: reaper.revive() or witness.calls >= call)
-            await witness.until(lambda: reaper.revive() or len(reaper.down) <= MEMBERS)
+            await witness.until(lambda: reaper.revive() or len(reaper.down) <= size.members)
             require(witness.ledger.phase != Phase.FINISHED, "the run ended before the last kill")
             await asyncio.sleep(chance.random() / 10)
             reaper.kill()
@@ -81,49 +94,52 @@ async def _reap(run: Swarm, reaper: Reaper, chance: random.Random) -> Ledger:
         return witness.ledger
 
 
-def random_kills() -> list[str]:
+def random_kills(size: Size) -> list[str]:
     chance = random.Random(0)
-    with swarm(MEMBERS, ROUNDS) as run:
+    with swarm(size.members, size.rounds, size.patience) as run:
         reaper = Reaper(run, chance)
-        seen = asyncio.run(_reap(run, reaper, chance))
+        seen = asyncio.run(_reap(run, reaper, chance, size))
         report = run.launch.train(Quiet(), with_baselines=False)
         require(replay_folder(run.folder.path).transcript == seen.transcript, "the chain lost a call")
         require(all(peer.trusted for peer in report.peers), "a member was removed")
         require_audit(run.folder.path)
     victims = " and ".join(f"{count} of {victim}" for victim, count in reaper.victims.most_common())
     return [
-        f"{KILLS} kills: {victims}",
+        f"{size.kills} kills: {victims}",
         setbacks(seen),
-        "No round lost, all ten still trusted, `audit` passes",
+        "No round lost, all still trusted, `audit` passes",
     ]
 
 
-async def _lose_four(run: Swarm) -> int:
+async def _lose(run: Swarm, count: int) -> int:
     async with witnessed(run.folder.task) as witness:
         await witness.until(lambda: witness.ledger.settled >= 2 and witness.ledger.sealed)
-        for peer in run.launch.peers[:4]:
+        for peer in run.launch.peers[:count]:
             peer.process.kill()
         return witness.ledger.settled
 
 
-def four_lost() -> list[str]:
-    with swarm(MEMBERS, 10) as run:
-        before = asyncio.run(_lose_four(run))
+def some_lost(size: Size) -> list[str]:
+    with swarm(size.members, 2 + size.rounds_left, size.patience) as run:
+        before = asyncio.run(_lose(run, size.lost))
         run.launch.train(Quiet(), with_baselines=False)
         ledger = replay_folder(run.folder.path)
-        require(list(ledger.history[-1].trades) == list(range(4, MEMBERS)), "the rest didn't go on")
+        require(
+            list(ledger.history[-1].trades) == list(range(size.lost, size.members)), "the rest didn't go on"
+        )
         require_audit(run.folder.path)
-    fault = f"4 of 10 lost for good after round {before}, the convener among them"
-    return [fault, setbacks(ledger), "The other six finish, `audit` passes"]
+    fault = f"{size.lost} of {size.members} lost for good after round {before}, the convener among them"
+    return [fault, setbacks(ledger), "The others finish, `audit` passes"]
 
 
-def whole_launch() -> list[str]:
+def whole_launch(size: Size) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
-        out, options = Path(scratch, "run"), f"--peers {MEMBERS} --rounds 12 --split iid"
+        out, rounds = Path(scratch, "run"), size.relaunches[-1] + 5
+        options = f"--peers {size.members} --rounds {rounds} --split iid"
         command = [sys.executable, "-m", "fairmesh", "launch", *options.split(), "--out", out]
-        for number in (3, 7):
+        for number in size.relaunches:
             with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as launch:
-                next(line for line in launch.stdout if line.startswith(f"{number}/12 rounds"))
+                next(line for line in launch.stdout if line.startswith(f"{number}/{rounds} rounds"))
                 for process in [*launch.children(recursive=True), launch]:
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
@@ -131,12 +147,12 @@ def whole_launch() -> list[str]:
         require_audit(out)
         ledger = replay_folder(out)
     return [
-        "Every process of a `launch` killed, twice",
+        f"Every process of a `launch` killed after round {' and '.join(map(str, size.relaunches))}",
         setbacks(ledger),
         "The same command finishes, `audit` passes",
     ]
 
 
-def measure() -> str:
-    rows = [random_kills(), four_lost()]
-    return table(["Fault", "Rounds", "Result"], [*rows, whole_launch()])
+def measure(tiny: bool) -> str:
+    rows = [trial(TINY if tiny else Size()) for trial in (random_kills, some_lost, whole_launch)]
+    return table(["Fault", "Rounds", "Result"], rows)

@@ -18,9 +18,11 @@ import requests
 from fairmesh.chain.client import LedgerClient
 from fairmesh.chain.rpc import Rpc
 from fairmesh.learning.data import draft_schema, load
+from fairmesh.learning.samples import pool
 from fairmesh.learning.schema import DataSettings
+from fairmesh.node.assembly import VALIDATION_SHARE
 
-ROWS, PROBES = 60_000, 2000
+FASHION = Path("/usr/share/datasets/fashion-mnist")
 PARAMETERS = 199_210
 # Flower's reference work: MLP 784-200-200-10, and one epoch at batch 64.
 TASK = """
@@ -47,13 +49,13 @@ def mark(root: psutil.Process) -> Mark:
     return Mark(time.monotonic(), cpu)
 
 
-def write_work(source: Path, scratch: Path) -> list[object]:
-    """Returns the options for the work. The probes' share is made up from the test rows."""
+def write_work(source: Path | str, scratch: Path) -> list[object]:
+    """Returns the options for the work. The test rows make up for those that members set aside."""
     rows = load(str(source), draft_schema([str(source)], DataSettings()).schema, DataSettings())
-    x = np.concatenate([rows.train.inputs[:ROWS, 0], rows.test.inputs[:, 0]])
-    y = np.concatenate([rows.train.targets[:ROWS], rows.test.targets])
-    cut = ROWS + PROBES
-    np.savez(scratch / "rows.npz", x_train=x[:cut], y_train=y[:cut], x_test=x[cut:], y_test=y[cut:])
+    both = pool([rows.train, rows.test]).take(slice(round(len(rows.train) / (1 - VALIDATION_SHARE))))
+    # No score is reported, so it does no harm that members are scored on rows that they train on.
+    arrays = {"x_train": both.inputs[:, 0], "y_train": both.targets}
+    np.savez(scratch / "rows.npz", **arrays, x_test=rows.test.inputs[:, 0], y_test=rows.test.targets)
     (scratch / "task.toml").write_text(TASK)
     return ["--data", scratch / "rows.npz", "--task", scratch / "task.toml", "--split", "iid"]
 

@@ -28,6 +28,10 @@ FAIRMESH = (sys.executable, "-m", "fairmesh")
 Network = dict[str, Host]
 
 
+def members_of(network: Network) -> list[str]:
+    return [name for name in network if name != "chain"]
+
+
 @contextmanager
 def dropping(network: Network, rules: dict[str, str]) -> Iterator[None]:
     """Each host drops the incoming packets that its rule matches. Their senders are told nothing."""
@@ -51,12 +55,12 @@ def rosters(ledger: Ledger, since: int) -> list[int]:
     return [len(ended.trades) for ended in ledger.history[since:] if ended.outcome == Outcome.SETTLED]
 
 
-async def _mistreat(network: Network, witness: Witness) -> list[list[object]]:
+async def _mistreat(network: Network, witness: Witness, tiny: bool) -> list[list[object]]:
     ledger = witness.ledger
 
     async def everyone_trades() -> None:
         since = len(ledger.history) + 1
-        await witness.until(lambda: len(MEMBERS) in rosters(ledger, since))
+        await witness.until(lambda: len(members_of(network)) in rosters(ledger, since))
 
     async def trial(name: str, rules: dict[str, str], over: Callable[[int, float], bool]) -> list[object]:
         with dropping(network, rules):
@@ -73,6 +77,11 @@ async def _mistreat(network: Network, witness: Witness) -> list[list[object]]:
         return row
 
     await everyone_trades()
+    if tiny:
+        cut_off = apart(network, ["a", "b"], ["chain"])
+        return [
+            await trial("Two members are cut off from the chain", cut_off, lambda _, seconds: seconds > 1)
+        ]
     return [
         await trial(
             "Every host loses 10% of its packets",
@@ -97,57 +106,55 @@ async def _mistreat(network: Network, witness: Witness) -> list[list[object]]:
     ]
 
 
-def _prepare(folder: Path) -> list[str]:
+def _prepare(folder: Path, members: list[str]) -> list[str]:
     from sklearn.datasets import load_digits  # late, as every forked node imports this module
 
     digits, founders = load_digits(), []
-    for index, name in enumerate(MEMBERS):
+    for index, name in enumerate(members):
         (folder / name).mkdir()
         (identity := Identity.generate()).save(folder / name / "identity.json", None)
         np.savez(folder / f"{name}.npz", x=digits.data[index::10], y=digits.target[index::10])
         founders += ["--founder", identity.address] if index else []
-    np.savez(folder / "probes.npz", x=digits.data[9::10], y=digits.target[9::10])
     return founders
 
 
-def _run(network: Network, folder: Path) -> list[list[object]]:
+def _run(network: Network, folder: Path, tiny: bool) -> list[list[object]]:
     """A namespace belongs to a thread. This one joins the chain's, and serves and watches it from there."""
     with Path("/run/netns", network["chain"].namespace).open() as namespace:
         require(ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0, "can't enter the chain's namespace")
 
     async def watch() -> list[list[object]]:
         async with witnessed(folder / "task.toml") as witness:
-            return await _mistreat(network, witness)
+            return await _mistreat(network, witness, tiny)
 
-    for name in MEMBERS:
+    members = members_of(network)
+    for name in members:
         limit = "tc qdisc add dev eth0 root tbf rate 500kbit burst 8kb latency 2s"
         subprocess.run(network[name].command(*limit.split()), check=True)
     with LocalChain(folder / "chain", network["chain"].address) as chain:
-        options = (
-            f"--probes probes.npz --rpc {chain.url} --patience {PATIENCE} --rounds 300 --mechanism fedavg"
-        )
-        convene = [*FAIRMESH, "convene", "a", "--data", "a.npz", *options.split(), *_prepare(folder)]
+        options = f"--rpc {chain.url} --patience {PATIENCE} --rounds 300 --mechanism fedavg"
+        convene = [*FAIRMESH, "convene", "a", "--data", "a.npz", *options.split(), *_prepare(folder, members)]
         subprocess.run(convene, cwd=folder, check=True, stdout=subprocess.DEVNULL)
         with ExitStack() as stack:
-            for name in MEMBERS:
-                options = f"--task task.toml --probes probes.npz --listen {network[name].address}:7000"
+            for name in members:
+                options = f"--task task.toml --listen {network[name].address}:7000"
                 join = network[name].command(
                     *FAIRMESH, "join", name, "--data", f"{name}.npz", *options.split()
                 )
                 silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
                 stack.callback(stack.enter_context(subprocess.Popen(join, cwd=folder, **silent)).kill)
             rows = asyncio.run(watch())
-        for name in MEMBERS:
+        for name in members:
             require_audit(folder / name)
     return rows
 
 
-def measure() -> str:
+def measure(tiny: bool) -> str:
     with (
         tempfile.TemporaryDirectory() as scratch,
-        hosts([*MEMBERS, "chain"]) as network,
+        hosts([*MEMBERS[: 3 if tiny else None], "chain"]) as network,
         ThreadPoolExecutor() as pool,
     ):
-        rows = pool.submit(_run, network, Path(scratch)).result()
-    header = ["Fault", "Lasted", "Rounds meanwhile", "Roster size", "Until all five trade again"]
+        rows = pool.submit(_run, network, Path(scratch), tiny).result()
+    header = ["Fault", "Lasted", "Rounds meanwhile", "Roster size", "Until all trade again"]
     return f"{table(header, rows)}\n\nAfterwards `audit` passed on each member's folder."

@@ -6,14 +6,12 @@ import tempfile
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
+from typing import NamedTuple
 
 import torch
-from sklearn.metrics import f1_score
-
-from benchmarks.figures import publish, table
-from benchmarks.machine import describe_machine
-from benchmarks.mechanism_scenarios import (
+from figures import parse, table
+from machine import describe_machine
+from mechanism_scenarios import (
     UNWEIGHTED,
     books_of,
     corrupted,
@@ -22,6 +20,9 @@ from benchmarks.mechanism_scenarios import (
     rounds_to_drop,
     run,
 )
+from sklearn.metrics import f1_score
+from swarm import Quiet
+
 from fairmesh.lab.audit import audit
 from fairmesh.lab.experiment import Experiment, prepare
 from fairmesh.lab.folder import RunFolder
@@ -37,22 +38,32 @@ from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import Outline
 
 NAMES = [name for name in MECHANISMS if name != "custom"]
-MEMBERS, ROWS, ROUNDS = 10, 3000, 15
-SEEDS = (0, 1, 2)
 
 
-def setting(data: str, split: str, seed: int, rounds: int = ROUNDS) -> Experiment:
+class Size(NamedTuple):
+    data: str
+    members: int = 10
+    rows: int | None = 3000
+    rounds: int = 15
+    seeds: tuple[int, ...] = (0, 1, 2)
+    turning: int = 12  # rounds for which `kang`'s turncoats behave
+    names: tuple[str, ...] = tuple(NAMES)
+
+
+TINY = Size("digits", members=5, rows=200, rounds=2, seeds=(0,), turning=1, names=("match", "kang"))
+
+
+def setting(size: Size, split: str, seed: int) -> Experiment:
     outline = Outline.model_validate(
         {
             "seed": seed,
-            "rounds": rounds,
+            "rounds": size.rounds,
             "model": {"hidden": [32]},
             "probes": {"count": 300},
             "mechanism": {"name": "custom"},
         }
     )
-    rows = None if data == "digits" else ROWS
-    scenario = Scenario(peers=MEMBERS, data=(data,), split=split, samples=rows)
+    scenario = Scenario(peers=size.members, data=(size.data,), split=split, samples=size.rows)
     experiment = prepare(scenario, outline, Choices(device="cpu"))
     # The standalone models are the same under all the papers' mechanisms.
     experiment.learner.train_alone = cache(experiment.learner.train_alone)
@@ -82,10 +93,10 @@ def spread(values: Iterable[float]) -> str:
     return f"{statistics.fmean(values):.1f} ({min(values):.1f} to {max(values):.1f})"
 
 
-def choice(data: str) -> str:
-    uneven, skewed, even = (setting(data, split, SEEDS[0]) for split in ("pow", "dir:0.5", "iid"))
+def choice(size: Size) -> str:
+    uneven, skewed, even = (setting(size, split, size.seeds[0]) for split in ("pow", "dir:0.5", "iid"))
     rows = []
-    for name in NAMES:
+    for name in size.names:
         checkpoints = [core.state.checkpoint for core in run(uneven, name, {}).cores]
         alone = [accuracy(uneven, each.standalone) for each in checkpoints]
         final = [accuracy(uneven, each.general or each.standalone) for each in checkpoints]
@@ -117,15 +128,15 @@ def choice(data: str) -> str:
     return table(header, rows)
 
 
-def xiong(data: str) -> str:
+def xiong(size: Size) -> str:
     variants = {
         "FedAvg": ("custom", {}),
         "`xiong`": ("xiong", {}),
         "`xiong` without PolyLoss": ("xiong", {"personalisation": "none"}),
     }
     scores: dict[str, list[list[float]]] = {label: [[], [], []] for label in variants}
-    for seed in SEEDS:
-        experiment = setting(data, "dir:1", seed)
+    for seed in size.seeds:
+        experiment = setting(size, "dir:1", seed)
         for label, (name, parameters) in variants.items():
             for count, column in enumerate(scores[label]):
                 model = (
@@ -138,8 +149,8 @@ def xiong(data: str) -> str:
     return table(("Macro F1, %", "No corrupted member", "10% corrupted", "20% corrupted"), rows)
 
 
-def qffl(data: str) -> str:
-    experiments, rows = [setting(data, "dir:0.5", seed) for seed in SEEDS], []
+def qffl(size: Size) -> str:
+    experiments, rows = [setting(size, "dir:0.5", seed) for seed in size.seeds], []
     for label, name in {"FedAvg": "custom", "`qffl`": "qffl"}.items():
         runs = [own_accuracies(experiment, name) for experiment in experiments]
         measures = (statistics.pstdev, min, statistics.fmean)
@@ -147,20 +158,23 @@ def qffl(data: str) -> str:
     return table(("Own-data accuracy, %, for each seed", "Standard deviation", "Worst member", "Mean"), rows)
 
 
-def kang(_: str) -> str:
-    poisoners, liars, turning = (0, 1), (2, 3, 4), 12
-    experiments, rows = [setting("digits", "iid", seed, rounds=2 * turning + 4) for seed in SEEDS], []
+def kang(size: Size) -> str:
+    poisoners, liars, turning = (0, 1), (2, 3, 4), size.turning
+    digits = size._replace(data="digits", rows=None, rounds=2 * turning + 4)
+    experiments, rows = [setting(digits, "iid", seed) for seed in size.seeds], []
     attack = poisoning(poisoners, turning), lying(liars, poisoners)
     for label, rule in {"Multi-weight": {}, "Unweighted": UNWEIGHTED}.items():
         delays, honest_dropped, rehired = [], 0, 0
-        for seed, experiment in zip(SEEDS, experiments, strict=True):
+        for seed, experiment in zip(size.seeds, experiments, strict=True):
             first = run(experiment, "kang", {"reputation": rule}, *attack)
             delays += [rounds_to_drop(first, member, turning) or "never" for member in poisoners]
-            honest_dropped += len(set(range(len(poisoners), MEMBERS)) - set(books_of(first)[-1].hired))
+            honest_dropped += len(set(range(len(poisoners), size.members)) - set(books_of(first)[-1].hired))
             ledger = first.chain.ledger
             earlier = {ledger.members[m].address: view for m, view in carried_opinions(ledger).items()}
             second = run(
-                setting("digits", "iid", seed, 3), "kang", {"reputation": rule | {"earlier": earlier}}
+                setting(digits._replace(rounds=3), "iid", seed),
+                "kang",
+                {"reputation": rule | {"earlier": earlier}},
             )
             rehired += len(
                 {member for books in books_of(second) for member in books.hired if member in poisoners}
@@ -175,32 +189,38 @@ def kang(_: str) -> str:
     return table(header, rows)
 
 
-def launches(_: str) -> str:
-    quiet = SimpleNamespace(update=lambda ledger: None, say=lambda text: None)
+def launches(size: Size) -> str:
     with warmed_up() as nursery, tempfile.TemporaryDirectory() as scratch:
-        for name in NAMES:
+        for name in size.names:
             outline = Outline.model_validate(
                 {"rounds": 2, "mechanism": {"name": name}, "model": {"hidden": [24]}}
             )
             experiment = prepare(Scenario(peers=4, samples=800), outline, Choices(device="cpu"))
             with launched(experiment, RunFolder(Path(scratch, name)), None, nursery) as network:
-                network.train(quiet, with_baselines=False)
+                network.train(Quiet(), with_baselines=False)
             result = audit(Path(scratch, name))
             print(name, result, flush=True)
             if result.mismatches or result.rounds != 2:
                 raise SystemExit(f"{name} failed its audit")
-    return f"All {len(NAMES)} ran through `launch` (4 nodes, 2 rounds, the local chain) and passed `audit`."
+    return (
+        f"{len(size.names)} presets passed `launch` and `audit`, with 4 nodes, 2 rounds and the local chain."
+    )
+
+
+def main() -> None:
+    parts = {measure.__name__: measure for measure in (choice, xiong, qffl, kang, launches)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", help="the folder of Fashion-MNIST's IDX files")
+    parser.add_argument("--mechanism", choices=NAMES, action="append", help="default: every preset")
+    options, page = parse(parser, "mechanisms.md", needs=["data"], parts=parts)
+    if options.publish and options.mechanism:
+        parser.error("the docs' tables are of every preset")
+    torch.set_num_threads(1)
+    size = TINY if options.tiny else Size(options.data)
+    size = size._replace(names=tuple(options.mechanism or size.names))
+    for name in options.only:
+        page.show(name, f"{parts[name](size)}\n\n{describe_machine()}")
 
 
 if __name__ == "__main__":
-    sections = {measure.__name__: measure for measure in (choice, xiong, qffl, kang, launches)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="the folder of Fashion-MNIST's IDX files")
-    parser.add_argument("--only", choices=sections, action="append", help="measure this section alone")
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    for section in options.only or sections:
-        markdown = sections[section](options.data)
-        print(markdown, flush=True)
-        publish("mechanisms.md", section, markdown)
-    publish("mechanisms.md", "machine", describe_machine())
+    main()

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
-from figures import publish, table
+from figures import parse, table
 from launches import launched
 from machine import describe_machine
 
@@ -23,7 +23,11 @@ from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import read_outline
 
 # The mechanism, the bands that each member shares and buys, and millions of parameters.
-CASES = [("bands", 64, 10), ("bands", 64, 30), ("bands", 64, 100), ("bands", 48, 100), ("fedavg", 64, 100)]
+CASES = {
+    "memory": [("match", 64, 10), ("match", 64, 30)],
+    "largest": [("match", 64, 100), ("bands", 48, 100), ("fedavg", 64, 100)],
+}
+TINY = {"memory": [("match", 64, 0.01)]}
 FEATURES = 16
 TASK = "[model]\nhidden = [{0}, {0}]\n[training]\nepochs = 1\nlearning_rate = 0.01\n"
 
@@ -44,7 +48,7 @@ def train_only(scratch: Path, parent: Connection) -> None:
     parent.send((len(standalone.values), peak_of(os.getpid())))
 
 
-def measure(nursery: Nursery, scratch: Path, mechanism: str, bands: int, millions: int) -> list[object]:
+def measure(nursery: Nursery, scratch: Path, mechanism: str, bands: int, millions: float) -> list[object]:
     # One batch of easy rows each, so that training is quick and everyone passes the benchmark.
     y = np.arange(130) % 2
     x = (np.random.default_rng(0).normal(size=(len(y), FEATURES)) + 4 * y[:, None]).astype(np.float32)
@@ -66,7 +70,7 @@ def measure(nursery: Nursery, scratch: Path, mechanism: str, bands: int, million
     return [
         f"`{mechanism}`",
         bands,
-        f"{parameters / 1e6:.0f}M",
+        f"{parameters / 1e6:.3g}M",
         *sizes,
         beyond,
         f"{cpu:.1f}",
@@ -74,16 +78,7 @@ def measure(nursery: Nursery, scratch: Path, mechanism: str, bands: int, million
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--largest", type=int, metavar="MILLIONS", help="a trial; the docs stay as they are")
-    largest, rows = parser.parse_args().largest, []
-    os.environ["OMP_NUM_THREADS"] = "1"
-    with warmed_up() as nursery:
-        for mechanism, bands, millions in CASES:
-            if millions <= (largest or millions):
-                with tempfile.TemporaryDirectory() as folder:
-                    rows.append(measure(nursery, Path(folder), mechanism, bands, millions))
+def to_markdown(rows: list[list[object]]) -> str:
     header = (
         "Mechanism",
         "Bands bought",
@@ -94,9 +89,19 @@ def main() -> None:
         "CPU seconds a round",
         "Seconds a round",
     )
-    print(markdown := table(header, rows))
-    if not largest:
-        publish("performance.md", "memory", f"{markdown}\n\n{describe_machine()}")
+    return f"{table(header, rows)}\n\n{describe_machine()}"
+
+
+def main() -> None:
+    options, page = parse(argparse.ArgumentParser(description=__doc__), "performance.md", parts=CASES)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with warmed_up("fork") as nursery:
+        for part, cases in (TINY if options.tiny else {name: CASES[name] for name in options.only}).items():
+            rows = []
+            for case in cases:
+                with tempfile.TemporaryDirectory() as folder:
+                    rows.append(measure(nursery, Path(folder), *case))
+            page.show(part, to_markdown(rows))
 
 
 if __name__ == "__main__":

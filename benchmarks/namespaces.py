@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from shutil import which
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,14 @@ class Host:
 
     def command(self, *arguments: str) -> list[str]:
         return ["ip", "netns", "exec", self.namespace, *arguments]
+
+
+def lacking(*programs: str) -> str | None:
+    """What keeps this machine from making namespaces, and from running `programs` in them."""
+    if missing := [name for name in ("ip", "unshare", *programs) if not which(name)]:
+        return f"the programs {', '.join(missing)}"
+    allowed = subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode == 0
+    return None if allowed else "root, to make network namespaces"
 
 
 def _ip(line: str) -> None:

@@ -1,17 +1,14 @@
-"""Runs FPPDL and FedSAC in the simulator as their papers did, and rewrites the figures in docs/papers.md.
-
-python benchmarks/papers.py --mnist DIR --fashion DIR [--only fppdl-run] ...
-"""
+"""Runs FPPDL and FedSAC in the simulator as their papers did."""
 
 import argparse
 import os
 import platform
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from figures import publish, table
+from figures import parse, table
 
 from fairmesh.lab.experiment import Experiment, prepare
 from fairmesh.lab.report import Report
@@ -34,19 +31,32 @@ AUTHORS_TASK = {
 FROM_THE_START = {"clip": 0.001, "gain": 1, "pretraining": 0}
 AS_THE_CODE = {"clip": 0.001, "gain": 2, "pretraining": 2}
 FEDSAC_BEST = 87.88
-SEEDS = (0, 1, 2)
 
 
-def experiment(task: dict[str, Any], seed: int = 0, **scenario: Any) -> Experiment:
-    return prepare(Scenario(**scenario), Outline.model_validate(task | {"seed": seed}), Choices())
+class Size(NamedTuple):
+    mnist: str
+    fashion: str
+    seeds: tuple[int, ...] = (0, 1, 2)
+    tiny: bool = False
+
+    def rows(self, count: int) -> int:
+        return min(count // 10, 400) if self.tiny else count
+
+
+def experiment(size: Size, task: dict[str, Any], seed: int = 0, **scenario: Any) -> Experiment:
+    outline = Outline.model_validate(task | {"seed": seed} | ({"rounds": 1} if size.tiny else {}))
+    return prepare(Scenario(**scenario), outline, Choices())
 
 
 def four_parties(
-    mnist: str, task: dict[str, Any], sizes: tuple[int, ...], seed: int = 0, **scenario: Any
+    size: Size, task: dict[str, Any], counts: tuple[int, ...], seed: int = 0, **scenario: Any
 ) -> Experiment:
-    even = experiment(task, seed, peers=4, data=(mnist,), split="iid", samples=sum(sizes), **scenario)
+    sizes = [*map(size.rows, counts)]
+    even = experiment(
+        size, task, seed, peers=4, data=(size.mnist,), split="iid", samples=sum(sizes), **scenario
+    )
     rows, ends = pool([peer.samples for peer in even.peers]), np.cumsum(sizes)
-    shards = [rows.take(slice(end - size, end)) for size, end in zip(sizes, ends, strict=True)]
+    shards = [rows.take(slice(end - count, end)) for count, end in zip(sizes, ends, strict=True)]
     peers = (replace(peer, samples=shard) for peer, shard in zip(even.peers, shards, strict=True))
     return replace(even, peers=tuple(peers))
 
@@ -60,13 +70,13 @@ def cells(scores: Any, form: str = ".2f") -> list[str]:
     return [format(score, form) for score in scores]
 
 
-def fppdl_run(folders: argparse.Namespace) -> str:
+def fppdl_run(size: Size) -> str:
     def run(parameters: dict[str, float], seed: int) -> np.ndarray:
         task = AUTHORS_TASK | {"mechanism": {"name": "fppdl", "parameters": parameters}}
-        parties = four_parties(folders.mnist, task, SIZES, seed, sharing=(0.1,) * 4, probes="private")
+        parties = four_parties(size, task, SIZES, seed, sharing=(0.1,) * 4, probes="private")
         return percent(run_in_memory(parties))
 
-    runs, pretrained = [run(FROM_THE_START, seed) for seed in SEEDS], run(AS_THE_CODE, 0)
+    runs, pretrained = [run(FROM_THE_START, seed) for seed in size.seeds], run(AS_THE_CODE, 0)
     (alone, final), finals = np.mean(runs, 0), np.array(runs)[:, 1]
     ranges = [f"{low:.1f} to {high:.1f}" for low, high in zip(finals.min(0), finals.max(0), strict=True)]
     rows = [
@@ -75,19 +85,19 @@ def fppdl_run(folders: argparse.Namespace) -> str:
         ["Final, authors", *cells(AUTHORS_FINAL), f"{fairness(AUTHORS_ALONE, AUTHORS_FINAL, [1] * 4):.4f}"],
         ["Final, fairmesh", *cells(final), f"{np.mean([fairness(*run, [1] * 4) for run in runs]):.4f}"],
         ["Difference", *cells(final - AUTHORS_FINAL, "+.2f"), ""],
-        [f"Range over {len(SEEDS)} seeds", *ranges, ""],
+        [f"Range over {len(size.seeds)} seeds", *ranges, ""],
         ["Pretrained, gain 2, seed 0", *cells(pretrained[1]), f"{fairness(*pretrained, [1] * 4):.4f}"],
     ]
-    return table(["Accuracy, %", *(f"{size} rows" for size in SIZES), "Fairness"], rows)
+    return table(["Accuracy, %", *(f"{count} rows" for count in SIZES), "Fairness"], rows)
 
 
-def fppdl_settings(folders: argparse.Namespace) -> str:
+def fppdl_settings(size: Size) -> str:
     rows = []
     for name, sizes, sharing in (
         ("600 rows each; sharing 0.1, 0.23, 0.37, 0.5", (600,) * 4, (0.1, 0.23, 0.37, 0.5)),
         (f"{', '.join(map(str, SIZES))} rows; sharing 0.1", SIZES, (0.1,) * 4),
     ):
-        parties = four_parties(folders.mnist, {"mechanism": {"name": "fppdl"}}, sizes, sharing=sharing)
+        parties = four_parties(size, {"mechanism": {"name": "fppdl"}}, sizes, sharing=sharing)
         report = run_in_memory(parties, with_baselines=True)
         alone, final = percent(report)
         references = cells((100 * report.baselines[kind] for kind in ("dssgd", "centralized")), ".1f")
@@ -96,9 +106,9 @@ def fppdl_settings(folders: argparse.Namespace) -> str:
     return table(["Setting", "Standalone, %", "Final, %", "Fairness", "DSSGD, %", "Centralized, %"], rows)
 
 
-def fedsac_run(folders: argparse.Namespace) -> str:
+def fedsac_run(size: Size) -> str:
     task = {"rounds": 40, "model": {"hidden": [200, 200]}, "mechanism": {"name": "fedsac"}}
-    members = experiment(task, peers=10, data=(folders.fashion,), split="pow", samples=20_000)
+    members = experiment(size, task, peers=10, data=(size.fashion,), split="pow", samples=size.rows(20_000))
     report = run_in_memory(members, with_baselines=True)
     (alone, final), card = percent(report), report.scorecard
     rows = [
@@ -119,16 +129,15 @@ PARTS = {"fppdl-run": fppdl_run, "fppdl-settings": fppdl_settings, "fedsac-run":
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mnist", required=True, help="a folder of IDX files")
-    parser.add_argument("--fashion", required=True, help="a folder of Fashion-MNIST's IDX files")
-    parser.add_argument("--only", choices=PARTS, action="append")
-    options = parser.parse_args()
-    for name in options.only or PARTS:
+    parser.add_argument("--mnist", help="a folder of IDX files")
+    parser.add_argument("--fashion", help="a folder of Fashion-MNIST's IDX files")
+    options, page = parse(parser, "papers.md", needs=["mnist", "fashion"], parts=PARTS)
+    machine = f"one thread of a {os.cpu_count()}-core {platform.machine()} {platform.system()} machine"
+    size = Size("digits", "digits", (0,), tiny=True) if options.tiny else Size(options.mnist, options.fashion)
+    for name in options.only:
         began = time.process_time()
-        figures = PARTS[name](options)
-        machine = f"one thread of a {os.cpu_count()}-core {platform.machine()} {platform.system()} machine"
-        cost = f"Took {time.process_time() - began:.0f} CPU seconds on {machine}."
-        publish("papers.md", name, f"{figures}\n\n{cost}")
+        figures = PARTS[name](size)
+        page.show(name, f"{figures}\n\nTook {time.process_time() - began:.0f} CPU seconds on {machine}.")
 
 
 if __name__ == "__main__":

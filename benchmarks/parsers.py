@@ -6,7 +6,6 @@ That function may refuse with a `FairmeshError` where the product does. Any othe
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -26,6 +25,7 @@ from fairmesh.lab.scenario import Scenario
 from fairmesh.lab.simulated_ledger import SimulatedLedger, made_up_accounts
 from fairmesh.lab.simulator import Simulator, build_core
 from fairmesh.mechanisms.catalog import build_mechanism
+from fairmesh.mechanisms.settings import MechanismSettings
 from fairmesh.node.storage.manifest import MANIFEST, _checksum
 from fairmesh.node.storage.store import Store
 from fairmesh.protocol.core import opening, trading
@@ -34,16 +34,22 @@ from fairmesh.protocol.core.choices import Choices
 from fairmesh.protocol.core.exchange import Exchange
 from fairmesh.protocol.core.messages import Topic
 from fairmesh.protocol.ledger import calls
-from fairmesh.protocol.ledger.state import Event, Phase
+from fairmesh.protocol.ledger.opinions import SCALE
+from fairmesh.protocol.ledger.state import Event, Phase, Status
 from fairmesh.protocol.ledger.twin import convene
 from fairmesh.task import Outline, read_outline, read_task, write_task
 
 Target = tuple[list[bytes], Callable[[bytes], None]]
+DEFAULT = MechanismSettings().name
 _ACCOUNT = Account.from_key(bytes([1]) * 32)
 
 
+def _played(folder: Path, mechanism: str = DEFAULT) -> SimpleNamespace:
+    return _play(folder, mechanism)
+
+
 @cache
-def _played(folder: Path, mechanism: str = "bands") -> SimpleNamespace:
+def _play(folder: Path, mechanism: str) -> SimpleNamespace:
     """A finished run, its journal, and member 0's state while the second round's keys were released."""
     fields = {"rounds": 2, "model": {"hidden": [4]}, "mechanism": {"name": mechanism}}
     scenario = Scenario(peers=4, samples=600, split="iid")
@@ -58,6 +64,7 @@ def _played(folder: Path, mechanism: str = "bands") -> SimpleNamespace:
             run.state = replace(cores[0].state, ledger=chain.ledger.snapshot())
 
     Simulator(chain, cores).run(capture)
+    run.states = [core.state for core in cores]
     return run
 
 
@@ -78,12 +85,13 @@ def slices(folder: Path) -> Target:
     """Member 1's release, the hashes that it posted, and the words that it sends."""
     state = _played(folder).state
     ended, sums, turn = state.exchange.round, state.exchange.sums, state.turn()
+    audited = bool(state.mechanism.reviewer)
     secrets, words = trading.secrets_for(state, ended), b"".join(state.exchange.summed_for(0, 1))
 
     def feed(data: bytes) -> None:
         keys, digests, rest = data[:160], data[160:192], data[192:]
         altered = replace(ended, releases=ended.releases | {1: keys}, digests=ended.digests | {1: digests})
-        exchange = Exchange(altered, sums, state.site.layout, 0)
+        exchange = Exchange(altered, sums, state.site.layout, 0, audited)
         node = replace(state, exchange=exchange)
         for kind, size in (("slice", exchange.slice_size(1)), ("summed", exchange.summed_size(1))):
             trading.receive(node, Topic(kind, ended.step, 1), bytearray(rest.ljust(size)[:size]))
@@ -100,18 +108,35 @@ def notes(folder: Path, mechanism: str) -> Target:
     """Whatever member 1 writes in its note, member 0 must be able to plan and mask."""
     state = _played(folder, mechanism).state
     ended, trained = state.exchange.round, state.checkpoint.trained
-    secrets = trading.secrets_for(state, ended)
+    secrets, audited = trading.secrets_for(state, ended), bool(state.mechanism.reviewer)
 
     def feed(data: bytes) -> None:
         altered = replace(ended, offers=ended.offers | {1: replace(ended.offers[1], note=data)})
-        rules, turn = copy(state.mechanism), state.turn()
-        exchange = Exchange(altered, rules.plan(turn.ledger, altered), state.site.layout, 0)
+        rules, turn = state.mechanism.aggregator, state.turn()
+        exchange = Exchange(altered, rules.plan(turn.ledger, altered), state.site.layout, 0, audited)
         for index in exchange.sold_by(0):
             sum_ = exchange.sums[index]
             values = rules.contribute(turn, altered, trained, index, sum_)
             mask(exchange.spec(index), secrets, values, sum_.sellers[0])
 
     return [round_.offers[1].note for round_ in (*state.ledger.history, ended)], feed
+
+
+def fingerprints(folder: Path) -> Target:
+    """Whatever member 1 reveals as its fingerprint, member 0 must reach opinions that it can post."""
+    state = _played(folder).state
+    scorer, turn = state.mechanism.scorer, state.turn()
+    for entry in turn.ledger.members:  # a trusted member's fingerprint changes nothing
+        entry.status = Status.CANDIDATE
+    answers = {other.me: scorer.answer(other.turn(), []) for other in _played(folder).states}
+    size = scorer.answer_size(state.site, turn.ledger)
+
+    def feed(data: bytes) -> None:
+        opinions = scorer.judge(turn, answers | {1: data.ljust(size)[:size]})
+        assert opinions.keys() == answers.keys()
+        assert all(0 <= each.belief == SCALE - each.disbelief <= SCALE for each in opinions.values())
+
+    return list(answers.values()), feed
 
 
 def simulated_journal(folder: Path) -> Target:
@@ -196,7 +221,8 @@ def task_file(folder: Path) -> Target:
 TARGETS: dict[str, Callable[[Path], Target]] = {
     "Onion": onion,
     "Slices and releases": slices,
-    **{f"Notes of `{name}`": partial(notes, mechanism=name) for name in ("bands", "fedsac")},
+    **{f"Notes of `{name}`": partial(notes, mechanism=name) for name in (DEFAULT, "bands", "fedsac")},
+    "Fingerprints": fingerprints,
     "Journal of `simulate`": simulated_journal,
     "Logs of a chain": chain_logs,
     "State manifest": manifest,

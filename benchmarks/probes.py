@@ -1,21 +1,24 @@
 """How closely belief follows standalone test accuracy, by kind of probe and by estimator.
 
-Rewrites the tables in docs/probes.md. Standalone models are cached. Privacy noise comes from the
-operating system, so the private rows move a little from run to run.
+Standalone models are cached. Privacy noise comes from the operating system, so the private rows move a
+little from run to run.
 """
 
 import argparse
 import statistics
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from figures import publish, table
+from figures import parse, table
 from platformdirs import user_cache_path
+from stand_ins import SITES, write_heart, write_images
 from torch import Tensor
 
 from fairmesh.learning.data import draft_schema, load
@@ -33,15 +36,25 @@ from fairmesh.learning.splits import hold_out, split
 from fairmesh.learning.weights import Weights
 from fairmesh.mechanisms.scoring import score
 
-SEEDS = (0, 1, 2)
-SPLITS = ("pow", "cla", "dir:1", "dir:3")
-MEMBERS, SAMPLES, ROUNDS, PUBLIC = 10, 20_000, 10, 2000
-SITES = ("cleveland", "hungarian", "switzerland", "va")
+ROUNDS = 10
 HEART = DataSettings(
     columns=("age", *(f"finding{number}" for number in range(12)), "disease"),
     label="disease",
     labels={"2": "1", "3": "1", "4": "1"},
 )
+
+
+class Size(NamedTuple):
+    seeds: tuple[int, ...] = (0, 1, 2)
+    splits: tuple[str, ...] = ("pow", "cla", "dir:1", "dir:3")
+    members: int = 10
+    samples: int = 20_000
+    public: int = 2000
+    probes: int = 10_000
+    draws: int = 5  # of privacy noise, for the hospitals
+
+
+TINY = Size(seeds=(0,), splits=("pow",), members=3, samples=150, public=200, probes=750, draws=1)
 
 
 @dataclass
@@ -100,14 +113,16 @@ def rivals(answers: np.ndarray, classes: int, publishers: np.ndarray) -> Iterato
         yield name, (((votes * reference).sum(1) * balance).sum(1) / (sizes * balance).sum(1)).numpy()
 
 
-def estimates(group: Consortium, public: Samples, *, dpgan: bool) -> Iterator[tuple[str, np.ndarray]]:
+def estimates(
+    group: Consortium, public: Samples, count: int, *, dpgan: bool
+) -> Iterator[tuple[str, np.ndarray]]:
     classes, answers = group.learner.schema.outputs, group.answers(public.inputs)
     yield "public, labelled", beliefs(answers, classes, truth=truth_of(group.learner.schema, public.targets))
     yield "public, unlabelled", beliefs(answers, classes)
     for name, values in rivals(answers, classes, np.full(len(public), -1)):
         yield f"the same, by {name}", values
 
-    probes, publishers = group.private_probes(ProbeSettings(count=10_000))
+    probes, publishers = group.private_probes(ProbeSettings(count=count))
     answers, few = group.answers(probes), slice(None, None, 5)
     yield "`statistics`, 2,000 probes", beliefs(answers[:, few], classes, publishers=publishers[few])
     yield "`statistics`, 10,000 probes", beliefs(answers, classes, publishers=publishers)
@@ -120,24 +135,24 @@ def estimates(group: Consortium, public: Samples, *, dpgan: bool) -> Iterator[tu
 
     yield "10,000, class prior removed", beliefs(group.each(corrected), classes, publishers=publishers)
     if dpgan:
-        probes, publishers = group.private_probes(ProbeSettings(count=10_000, generator="dpgan"))
+        probes, publishers = group.private_probes(ProbeSettings(count=count, generator="dpgan"))
         yield "`dpgan`, 10,000, seed 0 only", beliefs(group.answers(probes), classes, publishers=publishers)
 
 
-def compare_images(sources: dict[str, str], cache: Path) -> str:
+def compare_images(sources: dict[str, str], cache: Path, size: Size) -> str:
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for name, source in sources.items():
         schema = draft_schema([source], DataSettings()).schema
         loaded = load(source, schema, DataSettings())
-        for kind, seed in product(SPLITS, SEEDS):
-            test, public = hold_out(loaded.test, PUBLIC, seed)
-            shards = split(loaded.train, MEMBERS, kind, SAMPLES, seed)
+        for kind, seed in product(size.splits, size.seeds):
+            test, public = hold_out(loaded.test, size.public, seed)
+            shards = split(loaded.train, size.members, kind, size.samples, seed)
             group = convene(schema, shards, seed, cache / f"{name}-{kind}-{seed}")
             accuracy = [group.learner.evaluate(model, test)["accuracy"] for model in group.models]
-            for row, values in estimates(group, public, dpgan=(kind, seed) == ("pow", 0)):
+            for row, values in estimates(group, public, size.probes, dpgan=(kind, seed) == ("pow", 0)):
                 pearson = statistics.correlation(values.tolist(), accuracy) if np.ptp(values) else 0.0
                 found[row][f"{name} `{kind}`"].append(pearson)
-    columns = [f"{name} `{kind}`" for name, kind in product(sources, SPLITS)]
+    columns = [f"{name} `{kind}`" for name, kind in product(sources, size.splits)]
     rows = [
         [row, *(f"{np.mean(cells[column]):.2f}" if column in cells else "" for column in columns)]
         for row, cells in found.items()
@@ -165,29 +180,35 @@ def heart_beliefs(group: Consortium, test: Samples) -> dict[str, np.ndarray]:
     return found | {"centred, labelled public sample": beliefs(group.answers(test.inputs), 2, truth=truth)}
 
 
-def compare_heart(folder: Path, cache: Path) -> str:
+def compare_heart(folder: Path, cache: Path, size: Size) -> str:
     files = [str(folder / f"processed.{site}.data") for site in SITES]
     schema = draft_schema(files[:1], HEART).schema
     sites, runs = [load(file, schema, HEART).train for file in files], []
-    for seed in SEEDS:
+    for seed in size.seeds:
         shards, held = zip(*(hold_out(site, len(site) // 5, seed) for site in sites), strict=True)
         group = convene(schema, list(shards), seed, cache / f"heart-{seed}")
-        runs += [heart_beliefs(group, pool(held)) for _ in range(5)]
+        runs += [heart_beliefs(group, pool(held)) for _ in range(size.draws)]
     rows = [[name, *np.min([run[name] for run in runs], 0)] for name in runs[0]]
     return table(["Answers", *SITES], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--fashion", required=True, help="folder of Fashion-MNIST's IDX files")
-    parser.add_argument("--mnist", required=True, help="folder of MNIST's IDX files")
-    parser.add_argument("--heart", required=True, type=Path, help="folder of UCI's processed.*.data files")
+    parser.add_argument("--fashion", help="folder of Fashion-MNIST's IDX files")
+    parser.add_argument("--mnist", help="folder of MNIST's IDX files")
+    parser.add_argument("--heart", type=Path, help="folder of UCI's processed.*.data files")
     parser.add_argument("--cache", type=Path, default=user_cache_path("fairmesh") / "probe-benchmark")
-    options = parser.parse_args()
+    options, page = parse(parser, "probes.md", needs=["fashion", "mnist", "heart"])
     torch.set_num_threads(1)
-    publish("probes.md", "heart", compare_heart(options.heart, options.cache))
-    sources = {"Fashion": options.fashion, "MNIST": options.mnist}
-    publish("probes.md", "correlation", compare_images(sources, options.cache))
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.tiny:
+            cache, size = Path(scratch), TINY
+            heart, sources = write_heart(cache), {"Digits": write_images(cache)}
+        else:
+            cache, size = options.cache, Size()
+            heart, sources = options.heart, {"Fashion": options.fashion, "MNIST": options.mnist}
+        page.show("heart", compare_heart(heart, cache, size))
+        page.show("correlation", compare_images(sources, cache, size))
 
 
 if __name__ == "__main__":

@@ -4,13 +4,13 @@ import argparse
 import gc
 import time
 from collections import Counter
-from functools import partial
 
 import fuzzing
 import kills
 import links
+import namespaces
 import torch
-from figures import publish, table
+from figures import parse, table
 from machine import describe_machine
 from schedules import DEFAULT, Broken, explore
 from schedules.plants import PLANTS, first_catch
@@ -50,28 +50,31 @@ def schedules(count: int) -> str:
     return table(["", "Count"], rows)
 
 
-def plants() -> str:
-    caught = {name: first_catch(plant, range(SCHEDULES)) for name, plant in PLANTS.items()}
+def plants(tiny: bool) -> str:
+    planted = list(PLANTS.items())[: 1 if tiny else None]
+    caught = {name: first_catch(plant, range(SCHEDULES)) for name, plant in planted}
     if missed := [name for name, seed in caught.items() if seed is None]:
         raise SystemExit(f"the explorer missed: {missed}")
     return table(["Planted fault", "Schedules until caught"], [[n, seed + 1] for n, seed in caught.items()])
 
 
 def main() -> None:
-    parts = {"plants": plants, "kills": kills.measure, "links": links.measure, "fuzzing": fuzzing.measure}
+    parts = {
+        "schedules": lambda tiny: schedules(2 if tiny else options.schedules),
+        "plants": plants,
+        "kills": kills.measure,
+        "links": links.measure,
+        "fuzzing": fuzzing.measure,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["schedules", *parts], action="append", help="default: every part")
     parser.add_argument("--schedules", type=int, default=SCHEDULES, help="how many seeds to run")
-    parser.add_argument("--write", action="store_true", help="put the tables into docs/resilience.md")
-    options = parser.parse_args()
+    options, page = parse(parser, "resilience.md", parts=parts)
     torch.set_num_threads(1)
     if options.schedules < 1:
         parser.error("--schedules must be at least 1")
-    parts = {"schedules": partial(schedules, options.schedules), **parts}
-    for name in options.only or parts:
-        print(markdown := parts[name](), flush=True)
-        if options.write:
-            publish("resilience.md", name, f"{markdown}\n\n{describe_machine()}")
+    lacking = {"links": namespaces.lacking("tc", "nft"), "fuzzing": fuzzing.lacking()}
+    for name in [name for name in options.only if page.can_run(name, lacking.get(name))]:
+        page.show(name, f"{parts[name](options.tiny)}\n\n{describe_machine()}")
 
 
 if __name__ == "__main__":

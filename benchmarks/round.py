@@ -12,27 +12,40 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from statistics import median_high
+from typing import NamedTuple
 
 import numpy as np
 import psutil
+import rivals
 import torch
-from encryption import install_rivals
-from figures import publish, table
-from launches import ROWS, Launch, launched, mark, write_work
+from figures import parse, table
+from launches import FASHION, Launch, launched, mark, write_work
 from machine import describe_machine
+from stand_ins import write_images
 
 from fairmesh.lab.experiment import prepare
 from fairmesh.lab.scenario import Scenario
+from fairmesh.lab.simulator import in_memory
+from fairmesh.mechanisms.turn import Site
 from fairmesh.protocol.core.choices import Choices
 from fairmesh.task import read_outline
 
-MEMBERS = 10
-WARM_UP, MEASURED = 2, 8
-ROUNDS = WARM_UP + MEASURED + 1  # the last round has no next one to overlap with
-IDLE_SECONDS = 10
-PAIRS = 3
-
 Figures = dict[str, float]
+
+
+class Size(NamedTuple):
+    members: int = 10
+    warm_up: int = 2
+    measured: int = 8
+    idle_seconds: float = 10
+
+    @property
+    def rounds(self) -> int:
+        return self.warm_up + self.measured + 1  # the last round has no next one to overlap with
+
+
+TINY = Size(members=3, warm_up=1, measured=1, idle_seconds=0.1)
 
 
 class Side:
@@ -42,7 +55,7 @@ class Side:
     def __init__(self, roots: list[psutil.Process], finish_round: Callable[[int], object]) -> None:
         self.processes = [each for root in roots for each in (root, *root.children(recursive=True))]
         self._finish_round = finish_round
-        self._seconds = 0.0
+        self._seconds, self._rounds = 0.0, 0
         self.suspend()
         self._began = self._cpu()
 
@@ -61,92 +74,109 @@ class Side:
         self._finish_round(number)
         self.suspend()
         self._seconds += time.monotonic() - began
+        self._rounds += 1
 
     def per_round(self, leaving_out: Collection[int] = ()) -> Figures:
         spent = sum(seconds for pid, seconds in (self._cpu() - self._began).items() if pid not in leaving_out)
-        return {"cpu_seconds": spent / MEASURED, "wall_seconds": self._seconds / MEASURED}
+        return {"cpu_seconds": spent / self._rounds, "wall_seconds": self._seconds / self._rounds}
 
     def _cpu(self) -> Counter[int]:
         return Counter({process.pid: sum(process.cpu_times()[:2]) for process in self.processes})
 
 
-def measure(scratch: Path, work: list[object]) -> tuple[Figures, Figures]:
+def measure(scratch: Path, work: list[object], size: Size, with_flower: bool) -> tuple[Figures, Figures]:
+    scenario = Scenario(peers=size.members, data=(str(scratch / "rows.npz"),), split="iid")
+    experiment = prepare(scenario, read_outline(scratch / "task.toml"), Choices(device="cpu"))
+    sites = [core.state.site for core in in_memory(experiment)[0].cores]
+    sides: list[Side] = []
+    flower: Figures = {}
     with ExitStack() as stack:
-        began = time.monotonic()
-        processes, rounds = stack.enter_context(flower_running(scratch))
-        next(rounds)
-        flower, training = {"seconds_to_first_round": time.monotonic() - began}, []
-        for _ in range(1, WARM_UP):
+        if with_flower:
+            began = time.monotonic()
+            processes, rounds = stack.enter_context(flower_running(scratch, sites, size.rounds))
             next(rounds)
-        theirs = Side(processes, lambda _: training.append(next(rounds)))
+            flower, training = {"seconds_to_first_round": time.monotonic() - began}, []
+            for _ in range(1, size.warm_up):
+                next(rounds)
+            sides.append(Side(processes, lambda _: training.append(next(rounds))))
 
-        launch = stack.enter_context(launched(scratch / "run", *work, "--peers", MEMBERS, "--rounds", ROUNDS))
-        opening, _ = map(launch.mark_after, (1, WARM_UP))
-        ours = Side([launch.process], launch.mark_after)
+        options = ("--peers", size.members, "--rounds", size.rounds)
+        launch = stack.enter_context(launched(scratch / "run", *work, *options))
+        opening, _ = map(launch.mark_after, (1, size.warm_up))
+        sides.append(ours := Side([launch.process], launch.mark_after))
         stack.callback(ours.resume)
-        for number in range(WARM_UP + 1, WARM_UP + MEASURED + 1):
-            theirs.run_round(number)
-            ours.run_round(number)
-        flower |= theirs.per_round() | {"training_seconds": sum(training) / MEASURED}
+        for number in range(size.warm_up + 1, size.rounds):
+            for side in sides:
+                side.run_round(number)
+        if with_flower:
+            flower |= sides[0].per_round() | {"training_seconds": sum(training) / size.measured}
         fairmesh = ours.per_round() | {
             "chain_and_launcher_seconds": ours.per_round(leaving_out=launch.nodes)["cpu_seconds"],
             "seconds_to_serve": launch.seconds_to_serve,
             "seconds_to_first_round": opening.seconds - launch.began,
         }
         ours.resume()
-        fairmesh["idle_percent"] = idle_percent(launch)
-    return fairmesh | {"training_seconds": time_training(scratch)}, flower
+        require_same_work(launch, sites)
+        fairmesh["idle_percent"] = idle_percent(launch, size.idle_seconds)
+    return fairmesh | {"training_seconds": time_training(sites)}, flower
 
 
-def idle_percent(launch: Launch) -> float:
-    if sum(peer["samples"] for peer in launch.report()["peers"]) != ROWS:
-        sys.exit(f"the members did not train on {ROWS} rows")
+def require_same_work(launch: Launch, sites: list[Site]) -> None:
+    """Flower's clients train on all their rows, which members do only in one tier of even claims."""
+    peers = launch.report()["peers"]
+    rows = [peer["effective_rows"] or 0 for peer in peers]
+    if any(peer["tier"] for peer in peers) or sum(rows) < 0.9 * sum(len(site.samples) for site in sites):
+        sys.exit(f"the members did not train on all their rows, but on {rows}")
+
+
+def idle_percent(launch: Launch, seconds: float) -> float:
     before = mark(launch.process)
-    time.sleep(IDLE_SECONDS)
+    time.sleep(seconds)
     after = mark(launch.process)
     return 100 * max((after.cpu - before.cpu)[pid] for pid in launch.nodes) / (after.seconds - before.seconds)
 
 
-def time_training(scratch: Path) -> float:
+def time_training(sites: list[Site]) -> float:
     """A round of every member's training, repeated here, since a node doesn't time its own."""
-    scenario = Scenario(peers=MEMBERS, data=(str(scratch / "rows.npz"),), split="iid")
-    experiment = prepare(scenario, read_outline(scratch / "task.toml"), Choices(device="cpu"))
-    learner, start = experiment.learner, time.process_time()
-    for peer in experiment.peers:
-        learner.train(learner.initial, peer.samples, progress=0, seed=0)
-    return time.process_time() - start
+
+    def seconds(site: Site) -> float:
+        start = time.process_time()
+        site.learner.train(site.learner.initial, site.samples, progress=0, seed=0)
+        return time.process_time() - start
+
+    seconds(sites[0])  # torch imports much on an optimiser's first step
+    return sum(map(seconds, sites))
 
 
 @contextmanager
-def flower_running(scratch: Path) -> Iterator[tuple[list[psutil.Process], Iterator[float]]]:
-    """Its processes, and the clients' training time as each round ends."""
-    rows = np.load(scratch / "rows.npz")
-    shards = zip(*(np.split(rows[name][:ROWS], MEMBERS) for name in ("x_train", "y_train")), strict=True)
-    for number, (x, y) in enumerate(shards):
-        np.savez(scratch / f"{number}.npz", x=x, y=y)
+def flower_running(
+    scratch: Path, sites: list[Site], count: int
+) -> Iterator[tuple[list[psutil.Process], Iterator[float]]]:
+    """Its processes, and the clients' training time as each round ends. They get our members' very rows."""
+    for site in sites:
+        np.savez(scratch / f"{site.name}.npz", x=site.samples.inputs, y=site.samples.targets)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         host, port = probe.getsockname()
-    script = [install_rivals(), Path(__file__).with_name("round_flower.py")]
     environment = os.environ | {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
     with ExitStack() as stack, (scratch / "flower.log").open("w") as log:
 
         def start(role: str, *arguments: object, output: int | None = None) -> psutil.Popen:
-            command = [*script, role, f"{host}:{port}", *map(str, arguments)]
+            command = rivals.command("flower_round.py", role, f"{host}:{port}", *arguments)
             process = psutil.Popen(command, stdout=output or log, stderr=log, env=environment, text=True)
             stack.callback(process.wait)
             stack.callback(lambda: process.poll() is None and process.kill())
             return process
 
         def rounds() -> Iterator[float]:
-            while (line := server.stdout.readline().split())[1:] == [str(MEMBERS)]:
+            while (line := server.stdout.readline().split())[1:] == [str(len(sites))]:
                 yield float(line[0])
             sys.exit(f"Flower's round failed:\n{(scratch / 'flower.log').read_text()[-2000:]}")
 
-        server = start("server", MEMBERS, ROUNDS, output=subprocess.PIPE)
+        server = start("server", len(sites), count, output=subprocess.PIPE)
         while server.poll() is None and not server.net_connections():
             time.sleep(0.05)
         packages = Path(torch.__file__).parents[1]
-        clients = [start("client", scratch / f"{number}.npz", packages) for number in range(MEMBERS)]
+        clients = [start("client", scratch / f"{site.name}.npz", packages) for site in sites]
         yield [server, *clients], rounds()
 
 
@@ -156,7 +186,7 @@ def to_markdown(ours: Figures, flower: Figures, ratios: list[float]) -> str:
         "training_seconds": "of which training",
         "chain_and_launcher_seconds": "of which the chain and the launcher",
         "wall_seconds": "Seconds a round",
-        "seconds_to_serve": "Seconds from a cold start until ten nodes serve",
+        "seconds_to_serve": "Seconds from a cold start until all nodes serve",
         "seconds_to_first_round": "Seconds from a cold start until the first round ends",
         "idle_percent": "The busiest idle node, % of a core",
     }
@@ -164,28 +194,38 @@ def to_markdown(ours: Figures, flower: Figures, ratios: list[float]) -> str:
         [title, *(f"{side[name]:.2f}" if name in side else "" for side in (ours, flower))]
         for name, title in titles.items()
     ]
-    rows.insert(3, ["`cpu_ratio`", f"{ratios[PAIRS // 2]:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})", ""])
+    if flower:
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}" if ratios[1:] else "one run"
+        ratio = f"{median_high(ratios):.2f} ({spread})"
+        rows.insert(3, ["`cpu_ratio`", ratio, ""])
     return f"{table(('', 'fairmesh', 'Flower 1.42.0'), rows)}\n\n{describe_machine()}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("data", nargs="?", type=Path, default=FASHION)
+    parser.add_argument("--pairs", type=int, default=3, help="how many times to run both sides")
     parser.add_argument("--json", action="store_true")
-    options = parser.parse_args()
+    options, page = parse(parser, "performance.md")
+    if options.pairs < 1:
+        parser.error("--pairs must be at least 1")
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
-    install_rivals()
-    pairs = []
-    for _ in range(PAIRS):
+    if not options.tiny:
+        rivals.install()
+    size, pairs = TINY if options.tiny else Size(), []
+    with_flower = page.can_run("the rivals", rivals.lacking())
+    for _ in range(1 if options.tiny else options.pairs):
         with tempfile.TemporaryDirectory() as folder:
-            ours, flower = measure(Path(folder), write_work(options.data, Path(folder)))
-        pairs.append((ours["cpu_seconds"] / flower["cpu_seconds"], ours, flower))
-    pairs.sort(key=lambda pair: pair[0])
-    (ratio, ours, flower), ratios = pairs[PAIRS // 2], [pair[0] for pair in pairs]
-    publish("performance.md", "round", markdown := to_markdown(ours, flower, ratios))
-    figures = {"cpu_ratio": ratio, "cpu_ratios": ratios, "fairmesh": ours, "flower": flower}
-    print(json.dumps(figures, indent=2) if options.json else markdown)
+            work = write_work(write_images(Path(folder)) if options.tiny else options.data, Path(folder))
+            pairs.append(measure(Path(folder), work, size, with_flower))
+    ratios = [ours["cpu_seconds"] / flower["cpu_seconds"] for ours, flower in pairs if flower]
+    ratio = median_high(ratios) if ratios else None
+    ours, flower = pairs[ratios.index(ratio) if ratios else 0]
+    figures = {"cpu_ratio": ratio, "cpu_ratios": sorted(ratios), "fairmesh": ours, "flower": flower}
+    page.show(
+        "round", to_markdown(ours, flower, ratios), json.dumps(figures, indent=2) if options.json else None
+    )
 
 
 if __name__ == "__main__":

@@ -7,24 +7,26 @@ import argparse
 import json
 import os
 import re
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from shutil import which
 from statistics import fmean
 
 import psutil
-from figures import publish, table
-from launches import PARAMETERS, Launch, Mark, launched, mark, write_work
+from figures import parse, table
+from launches import FASHION, PARAMETERS, Launch, Mark, launched, mark, write_work
 from machine import describe_machine
+from stand_ins import write_images
 
 from fairmesh.crypto.onion import sealed_size
 
 ROWS_EACH = 200
 ROUNDS = {"small": {3: 5, 10: 5, 20: 4}, "fifty": {50: 10}}  # by case and members
 SIMULATED = 100
+TINY_MEMBERS, TINY_ROUNDS = 3, {3: 2}
 _SOCKET = re.compile(
     r"127\.0\.0\.1:(\d+) +127\.0\.0\.1:(\d+) .*? sk:(\w+).*?bytes_sent:(\d+)(?: bytes_retrans:(\d+))?"
 )
@@ -82,11 +84,14 @@ def measure(scratch: Path, work: list[object], members: int, rounds: int) -> dic
     }
 
 
-def simulate(scratch: Path, work: list[object]) -> str:
-    size = ["--peers", SIMULATED, "--rounds", 3, "--samples", SIMULATED * ROWS_EACH, "--out", scratch / "run"]
+def simulate(scratch: Path, work: list[object], members: int) -> str:
+    size = ["--peers", members, "--rounds", 3, "--samples", members * ROWS_EACH, "--out", scratch / "run"]
     start, command = time.monotonic(), [sys.executable, "-m", "fairmesh", "simulate", *map(str, work + size)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    seconds, used = time.monotonic() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, used = os.wait4(process.pid, 0)  # unlike getrusage, this leaves out earlier launches
+    if status:
+        sys.exit("simulate failed")
+    seconds = time.monotonic() - start
     report = json.loads((scratch / "run" / "report.json").read_text())
     header = ("Members", "Trusted at the end", "Rounds settled", "Seconds", "CPU seconds", "Peak memory, GB")
     counts = (
@@ -114,17 +119,25 @@ def launch_each(scratch: Path, work: list[object], rounds: dict[int, int]) -> st
 
 
 def main() -> None:
+    cases = [*ROUNDS, "simulate"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=[*ROUNDS, "simulate"])
-    parser.add_argument("data", nargs="?", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
-    options = parser.parse_args()
+    parser.add_argument("case", nargs="?", choices=cases, help="default: every case")
+    parser.add_argument("data", nargs="?", type=Path, default=FASHION)
+    options, page = parse(parser, "performance.md")
     os.environ["OMP_NUM_THREADS"] = "1"
-    with tempfile.TemporaryDirectory() as folder:
-        scratch, case = Path(folder), options.case
-        work = write_work(options.data, scratch)
-        markdown = launch_each(scratch, work, ROUNDS[case]) if case in ROUNDS else simulate(scratch, work)
-    print(markdown)
-    publish("performance.md", case, f"{markdown}\n\n{describe_machine()}")
+    if options.tiny:
+        cases.remove("fifty")  # only its size sets it apart from `small`
+    for case in [options.case] if options.case else cases:
+        with tempfile.TemporaryDirectory() as folder:
+            scratch = Path(folder)
+            work = write_work(write_images(scratch) if options.tiny else options.data, scratch)
+            if case == "simulate":
+                markdown = simulate(scratch, work, TINY_MEMBERS if options.tiny else SIMULATED)
+            elif page.can_run("the traffic meter", None if which("ss") else "iproute2"):
+                markdown = launch_each(scratch, work, TINY_ROUNDS if options.tiny else ROUNDS[case])
+            else:
+                continue
+        page.show(case, f"{markdown}\n\n{describe_machine()}")
 
 
 if __name__ == "__main__":

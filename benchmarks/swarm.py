@@ -47,9 +47,9 @@ class Swarm:
 
 
 @contextmanager
-def swarm(peers: int, rounds: int) -> Iterator[Swarm]:
+def swarm(peers: int, rounds: int, patience: int = PATIENCE) -> Iterator[Swarm]:
     """The chain is not the launcher's, so that its death doesn't end the run."""
-    outline = Outline.model_validate({"rounds": rounds, "patience": PATIENCE, "model": {"hidden": [24]}})
+    outline = Outline.model_validate({"rounds": rounds, "patience": patience, "model": {"hidden": [24]}})
     experiment = prepare(Scenario(peers=peers, samples=100 * peers, split="iid"), outline, Choices())
     with warmed_up() as nursery, tempfile.TemporaryDirectory() as scratch:
         folder, journal = RunFolder(Path(scratch, "run")), Path(scratch, "chain")

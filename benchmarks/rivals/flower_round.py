@@ -1,13 +1,15 @@
 """Flower's plain FedAvg with long-lived clients. Run by round.py, in Flower's own environment.
 
-round_flower.py server ADDRESS CLIENTS ROUNDS        prints the clients' training time after each round
-round_flower.py client ADDRESS ROWS.npz PACKAGES     PACKAGES is the folder that holds torch
+flower_round.py server ADDRESS CLIENTS ROUNDS        prints the clients' training time after each round
+flower_round.py client ADDRESS ROWS.npz PACKAGES     PACKAGES is the folder that holds torch
 """
 
 import sys
 import time
 
 import numpy as np
+
+LONGEST_GRADIENT = 5.0  # as in fairmesh's training, so that both sides do the same work
 
 
 def serve(address: str, clients: str, rounds: str) -> None:
@@ -32,13 +34,15 @@ def join(address: str, rows: str, packages: str) -> None:
     import torch
     from flwr.client import NumPyClient, start_client
     from torch import nn
+    from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
     torch.set_num_threads(1)
     own = np.load(rows)
     inputs = (torch.from_numpy(own["x"]).flatten(1) / 255 - 0.286) / 0.353
     targets = torch.from_numpy(own["y"])
     model = nn.Sequential(nn.Linear(784, 200), nn.ReLU(), nn.Linear(200, 200), nn.ReLU(), nn.Linear(200, 10))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    trained = list(model.parameters())
+    optimizer = torch.optim.SGD(trained, lr=0.1)
 
     class Client(NumPyClient):
         def get_parameters(self, config: object) -> list[np.ndarray]:
@@ -50,6 +54,9 @@ def join(address: str, rows: str, packages: str) -> None:
             for batch in torch.randperm(len(inputs)).split(64):
                 optimizer.zero_grad()
                 nn.functional.cross_entropy(model(inputs[batch]), targets[batch]).backward()
+                norm = get_total_norm([part.grad for part in trained])
+                if norm.item() > LONGEST_GRADIENT:
+                    clip_grads_with_norm_(trained, LONGEST_GRADIENT, norm)
                 optimizer.step()
             return self.get_parameters({}), len(inputs), {"training": time.thread_time() - start}
 
