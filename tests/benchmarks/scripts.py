@@ -1,4 +1,4 @@
-"""Runs a script as `python SCRIPT` would, but in a fork that has imported torch already, which saves seconds."""
+"""Runs a script as `python SCRIPT` would, but in a fork that has imported torch, to save seconds."""
 
 import os
 import runpy

@@ -28,7 +28,7 @@ def nursery():
 
 @pytest.fixture
 def benchmark(nursery, tmp_path):
-    """Runs a copy, so that a faulty one can't spoil the real docs, and checks that the copied docs are intact."""
+    """Runs a copy, so that a faulty one can't spoil the real docs, and checks the copied docs."""
     for folder in ("benchmarks", "docs", "examples"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
 
