@@ -13,7 +13,7 @@ from tests.benchmarks.scripts import run_script
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = sorted(path.name for path in ROOT.glob("benchmarks/*.py") if "__main__" in path.read_text())
-TABLE = re.compile(r"^\| --- .*\n\| .*\d", re.MULTILINE)
+TABLE = re.compile(r"^\| --- .*\n(\|.*\n)*?\| .*\d", re.MULTILINE)
 
 
 def pages(root):
