@@ -34,6 +34,7 @@ def build_model(settings: ModelSettings, schema: Schema) -> nn.Sequential:
         layers += [nn.Linear(before, after), nn.ReLU()]
     model = nn.Sequential(*layers[:-1])
     initialise(model)
+    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]  # pooling is far quicker so
     return model
 
 
