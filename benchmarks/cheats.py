@@ -39,7 +39,7 @@ from fairmesh.protocol.ledger.state import Ledger, Outcome, Status
 Result = dict[str, Any]
 
 # Each task's cheats, and its seeds.
-ATTACKED = {"Heart": (1, 10), "Credit": (1, 1), "Fashion-MNIST pow": (3, 1), "Adult pow": (2, 1)}
+ATTACKED = {"Heart": (1, 10), "Credit": (1, 2), "Fashion-MNIST pow": (3, 1), "Adult pow": (2, 1)}
 # The cheap tasks carry most of the 200 honest runs.
 HONEST = {
     **{"Heart": 70, "Disjoint digits": 30, "One site apart": 15},

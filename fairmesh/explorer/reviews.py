@@ -18,10 +18,8 @@ def tell_review(ledger: Ledger, ended: Round) -> list[str]:
     if alarms := _alarms(ledger, ended):
         lines.append(f"alarm from {alarms}")
     if trial := trial_of(ledger, ended):
-        lines.append(
-            f"without {', '.join(ledger.names(trial.suspects))}, {trial.better} of {trial.voters} buyers "
-            f"had a lower loss, which {'confirms' if trial.confirms else 'does not confirm'} the suspicion"
-        )
+        suspects = ", ".join(ledger.names(trial.suspects))
+        lines.append(f"{trial.better} of {trial.voters} buyers had a lower loss without {suspects}")
     if verdict:
         lines.append(f"audited {_CAUSES[verdict.cause]}{'' if verdict.findings else '; nobody was named'}")
     lines += [f"{ledger.members[m].label} was named: {why}" for m, why in charges(ended).items()]

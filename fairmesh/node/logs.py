@@ -64,7 +64,7 @@ async def log_ledger(runner: Runner, chronicle: Chronicle) -> None:
     while True:
         await runner.changed()
         for line in tell_reviews(ledger, told):
-            log.warning("%s", line)
+            log.info("%s", line)
         told = ledger.round
         news = range(logged + 1, len(chronicle.calls) + 1)
         logged += len(news)

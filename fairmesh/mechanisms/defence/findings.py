@@ -145,11 +145,10 @@ class Audit:
         """
         settings, first = self._settings, not self._ledger.settled
         share, chance = settings.agreement, _DEVIATIONS / math.sqrt(self._size)
-        usual_worth = median(self._worth.values())
+        unlike = self._unlike()
         for member, (support, typical) in sorted(self._agreements().items(), key=lambda item: item[1]):
             watched = first or any(earlier.fault == "contrary" for earlier in self._standing.findings[member])
-            # Rows that the benchmark found unlike the rest pull another way, and count for little already.
-            if not watched or self._worth[member] < _UNLIKE * usual_worth:
+            if not watched or member in unlike:
                 continue
             # A noisy step must only not oppose the others, and so must a later one unless they agree closely.
             strict = member not in self._private and (first or typical - support > settings.gap)
@@ -157,6 +156,12 @@ class Audit:
             if typical > chance / 2 and support < min(bar, typical - chance):
                 grave = first and support < min(bar, share * bar)
                 yield Finding(member=member, fault="contrary", figure=support, typical=typical, grave=grave)
+
+    def _unlike(self) -> set[int]:
+        """Those whose rows the benchmark found unlike the rest. They pull another way, and weigh little."""
+        rows = {member: worth * self._ledger.members[member].samples for member, worth in self._worth.items()}
+        least_worth, usual_rows = _UNLIKE * median(self._worth.values()), median(rows.values())
+        return {member for member in rows if self._worth[member] < least_worth and rows[member] < usual_rows}
 
     def _agreements(self) -> dict[int, tuple[float, float]]:
         """For each member, the cosine that a majority of the roster finds at most, and the one that is

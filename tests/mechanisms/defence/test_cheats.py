@@ -19,6 +19,7 @@ from tests.mechanisms.defence.cases import (
     scores,
     settled_with,
 )
+from tests.mechanisms.watching import rated
 
 
 def scaled(members, gain, since=0):
@@ -69,6 +70,15 @@ def test_three_poisoners_of_ten_cost_the_rest_nothing():
     without = network_of(replace(experiment, peers=tuple(p for p in experiment.peers if not p.cheat)))
     played(without)
     assert scores(network) == pytest.approx(scores(without), abs=0.03)
+
+
+def test_a_large_poisoner_is_not_spared_because_its_claim_was_cut():
+    network = rated(network_with(samples=1200), (10_000, 10_000, 10_000, 2000))
+    for member, core in enumerate(network.cores):
+        core.state.site = replace(
+            core.state.site, samples=core.state.site.draw(900 if member == 3 else 100, 0)
+        )
+    assert dismissed(played(changed(network, scaled({3}, -1)))) == [3]
 
 
 def test_a_discarded_sum_costs_no_credit_no_stage_and_no_change_of_model():
@@ -163,7 +173,7 @@ def test_the_terminal_the_ledger_and_the_report_give_the_evidence(cli, tmp_path)
             "audited",
             "times the typical length",
             "nobody paid",
-            "confirms",
+            "had a lower loss",
         ):
             assert part in text
         assert "distrusted its conduct in rounds" in text
