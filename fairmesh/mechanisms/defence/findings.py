@@ -141,14 +141,13 @@ class Audit:
 
     def _odd_directions(self) -> Iterator[Finding]:
         """Honest steps agree only on an untrained model. Later they are mostly noise, or pull against each
-        other, so a later step counts only against a member whose first was suspect.
+        other, so the only later step that counts is the next one of a member whose first was suspect.
         """
         settings, first = self._settings, not self._ledger.settled
         share, chance = settings.agreement, _DEVIATIONS / math.sqrt(self._size)
         unlike = self._unlike()
         for member, (support, typical) in sorted(self._agreements().items(), key=lambda item: item[1]):
-            watched = first or any(earlier.fault == "contrary" for earlier in self._standing.findings[member])
-            if not watched or member in unlike:
+            if member in unlike or not (first or self._standing.is_due_a_second_look(member)):
                 continue
             # A noisy step must only not oppose the others, and so must a later one unless they agree closely.
             strict = member not in self._private and (first or typical - support > settings.gap)

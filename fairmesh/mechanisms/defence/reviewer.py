@@ -62,9 +62,8 @@ class Auditor(Reviewer[Any]):
         if pass_ == Pass.SKETCHES:
             account = witness.account()
             return Vote.CONTINUE, account.encode() if account else b""
-        # Directions count only in a first round, and for suspects.
-        directions = not turn.ledger.settled or Standing(turn.ledger).findings.keys() & round_.trades.keys()
-        steps = self._settings.steps
+        standing, steps = Standing(turn.ledger), self._settings.steps
+        directions = not turn.ledger.settled or any(map(standing.is_due_a_second_look, round_.trades))
         reference = reference_for(turn, steps) if directions and steps else None
         return Vote.CONTINUE, witness.testimony(reference).encode()
 

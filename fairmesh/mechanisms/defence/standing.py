@@ -31,6 +31,11 @@ class Standing:
         trusted = self._ledger.trusted
         return [member for member in trusted if self._is_guilty(member)][: max(0, len(trusted) - MIN_ROSTER)]
 
+    def is_due_a_second_look(self, member: int) -> bool:
+        """Whether it last sat out for its direction, and has been in no audit since."""
+        findings = self.findings.get(member)
+        return bool(findings and findings[-1].fault == "contrary" and member not in self.audited)
+
     def _is_guilty(self, member: int) -> bool:
         findings = self.findings.get(member, [])
         if any(finding.grave for finding in findings if finding.fault in _BY_ARITHMETIC):
