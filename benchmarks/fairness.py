@@ -5,6 +5,7 @@
 suite.py says what the data folder holds. `--only TEXT` takes the tasks with TEXT in their name.
 """
 
+import sys
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -12,6 +13,8 @@ import numpy as np
 from figures import table
 from suite import FIRST_UNSEEN_SEED, Work
 from suite_runs import Bench, Run, command_line
+
+from fairmesh.errors import FairmeshError
 
 MECHANISMS = {
     "`match`": {"name": "match"},
@@ -23,11 +26,19 @@ MECHANISMS = {
 
 def scorecards(bench: Bench, name: str, work: Work) -> list[list[str]]:
     seeds = range(FIRST_UNSEEN_SEED, FIRST_UNSEEN_SEED + work.seeds)
-    runs = {
-        label: [bench.run(name, work, seed, each) for seed in seeds] for label, each in MECHANISMS.items()
-    }
-    fedavg = fmean(run.fedavg or 0 for run in runs["`fedavg`"])
-    return [[name if label == "`match`" else "", label, *_cells(own, fedavg)] for label, own in runs.items()]
+
+    def runs(label: str) -> list[Run]:
+        return [bench.run(name, work, seed, MECHANISMS[label]) for seed in seeds]
+
+    fedavg, rows = fmean(run.fedavg or 0 for run in runs("`fedavg`")), []
+    for label in MECHANISMS:
+        try:
+            cells = _cells(runs(label), fedavg)
+        except FairmeshError as refusal:  # as when `bands` can make no private probes of text
+            print(f"{name}, {label}: {refusal}", file=sys.stderr)
+            cells = ["refused", *[""] * 6]
+        rows.append([name if label == "`match`" else "", label, *cells])
+    return rows
 
 
 def _cells(runs: Sequence[Run], fedavg: float) -> list[str]:
