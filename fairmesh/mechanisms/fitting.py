@@ -28,13 +28,15 @@ class Fitter(Finisher[Memory]):
 
 def candidates(site: Site, general: Weights, standalone: Weights) -> dict[str, Weights]:
     """The first is the safest where there are few rows to judge by."""
-    if not general.values.isfinite().all():
-        return {"standalone": standalone}
     learner, rows, models = site.learner, site.samples, {"general": general}
     if not learner.privacy:  # the budget leaves no room for more training
         last = (site.rounds - 1) / site.rounds
         tuned = learner.train(general, rows, progress=last, seed=site.seed_for("tuning"))
         models["tuned"] = learner.calibrate(tuned, rows)
+    # Worse than untrained on rows that it has seen, a model is ruined, whatever a few validation rows say.
+    untrained = learner.loss(learner.calibrate(learner.initial, rows), rows)
+    if not any(learner.loss(model, rows) < untrained for model in models.values()):
+        return {"standalone": standalone}
     nearest, models["standalone"] = models.get("tuned", general), standalone
     blend = learner.calibrate(replace(nearest, values=nearest.values.lerp(standalone.values, 0.5)), rows)
     # Deep networks that were trained apart can have a ridge of high loss between them.

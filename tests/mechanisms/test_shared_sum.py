@@ -29,7 +29,7 @@ UNEQUAL = (8000, 8000, 7500, 5000)
 
 def network_of(name, reputations=EQUALS, *, steps=None, **options):
     """Members with set reputations. With `steps`, each round of training adds a member's entry everywhere."""
-    if steps:  # which the defence would take for poison
+    if steps and name != "custom":  # the defence would take them for poison; the presets have none
         options["parameters"] = options.get("parameters", {}) | {"defence": {"enabled": False}}
     network = rated(network_for(name, **options), reputations)
     scripted = training(range(4), lambda honest, turn: Weights(turn.model.values + steps[turn.me], {}))

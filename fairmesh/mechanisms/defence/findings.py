@@ -21,6 +21,7 @@ _FEWEST = 32  # numbers, for a sketch to give a length to within an eighth
 _MOMENTUM = 4  # the steps by which it can set two members' models apart
 _UNLIKE = 0.3  # of the share of a typical member's rows that count
 _IDLE = 1e-3  # of the typical length
+_FEWEST_ROWS = 16  # a step on fewer points anywhere, as when the others match a tiny member
 
 
 class Audit:
@@ -123,11 +124,14 @@ class Audit:
             ):
                 yield Finding(member=member, fault="false", figure=dissent)
 
-    def _odd_lengths(self) -> Iterator[Finding]:
-        rows = {  # that each trained on
+    def _rows_trained_on(self) -> dict[int, float]:
+        return {
             member: trade.rows / self._worth[member] or self._ledger.members[member].samples
             for member, trade in self._round.trades.items()
         }
+
+    def _odd_lengths(self) -> Iterator[Finding]:
+        rows = self._rows_trained_on()
         usual_rows, settings, exact = median(rows.values()), self._settings, self._size >= _FEWEST
         # First steps are judged by their direction, and vary more in length.
         strict = exact and self._ledger.settled and any(r.rise for r in buyers_remarks(self._round).values())
@@ -145,9 +149,9 @@ class Audit:
         """
         settings, first = self._settings, not self._ledger.settled
         share, chance = settings.agreement, _DEVIATIONS / math.sqrt(self._size)
-        unlike = self._unlike()
+        exempt = self._unlike() | {m for m, rows in self._rows_trained_on().items() if rows < _FEWEST_ROWS}
         for member, (support, typical) in sorted(self._agreements().items(), key=lambda item: item[1]):
-            if member in unlike or not (first or self._standing.is_due_a_second_look(member)):
+            if member in exempt or not (first or self._standing.is_due_a_second_look(member)):
                 continue
             # A noisy step must only not oppose the others, and so must a later one unless they agree closely.
             strict = member not in self._private and (first or typical - support > settings.gap)

@@ -96,6 +96,12 @@ def test_a_member_with_few_rows_or_one_class_stays_in_a_low_tier(change):
     assert tiers[0] >= 5 and [tiers[member] for member in (1, 2, 3)] == [0, 0, 0] and ledger.members[0].served
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_matching_a_member_of_one_row_makes_nobody_a_suspect(seed):
+    ledger = run_with(small_experiment(4, task={"seed": seed}), 0, lambda rows: rows.take(slice(1)))
+    assert len(ledger.history) == ledger.settled and len(ledger.trusted) == 4
+
+
 def test_an_inflater_gets_under_half_of_the_top_members_rows_and_costs_nobody_a_tier():
     experiment = small_experiment(5, rounds=1, samples=1000, cheats=["inflate"])
     ledger, [cheat] = run_with(experiment, 0, lambda rows: rows), experiment.accomplices
