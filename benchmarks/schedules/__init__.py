@@ -24,6 +24,7 @@ def explore(seed: int, mechanism: str = DEFAULT) -> Counter[str]:
     """One schedule, the same for the same seed. Counts what happened in it, or raises `Broken`."""
     chance = random.Random(seed)
     setting = Setting.draw(chance, mechanism)
+    setting.first_checkpoint()  # made once, so it must not draw on the first schedule's keys
     with (
         patch("os.urandom", random.Random(f"keys {seed}").randbytes),
         patch.object(Call, "arguments", lambda call: _arguments(call)),

@@ -240,3 +240,7 @@ def test_a_lost_state_is_named_and_its_rounds_count_as_trained():
     world.run()
     assert "older than the ledger" in host.process.core.state.notice
     assert host.saves[-1].facts.trainings == world.hosts[1].saves[-1].facts.trainings
+
+
+def test_witnesses_that_missed_a_round_name_nobody_for_the_momentum_that_they_lack():
+    assert explore(1280, "bands")["settled round"] == 3

@@ -115,6 +115,7 @@ class Audit:
         # A member that missed a round carries the model with other momentum, and that is no lie.
         lately = [ended for ended in self._ledger.history if ended.outcome == Outcome.SETTLED][-2:]
         steps = 1 if all(ended.trades.keys() >= self._places.keys() for ended in lately) else _MOMENTUM
+        views = {witness: view for witness, view in views.items() if all(witness in e.trades for e in lately)}
         for member, length in self._lengths.items():
             slack = steps * gain * self._weights[member] * max(length, self._typical_length)
             dues = [view[self._places[member]] for witness, view in views.items() if witness != member]
