@@ -82,7 +82,7 @@ def test_a_large_poisoner_is_not_spared_because_its_claim_was_cut():
 
 
 def test_a_discarded_sum_costs_no_credit_no_stage_and_no_change_of_model():
-    network = network_with("sign-flip", peers=5, rounds=4, split="pow")
+    network = network_with("sign-flip", peers=5, rounds=4, split="pow", samples=1300)
     ledger, after = network.chain.ledger, []
 
     def observe():
