@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-_SHRINKAGE = (
-    8  # a sketch is at least this many times shorter than the model, so it never gives an update back
-)
+# A sketch is at least this many times shorter than the model, so that it never gives an update back.
+_SHRINKAGE = 8
 _CHUNK = 1 << 20
 
 

@@ -53,6 +53,12 @@ class Site:
     def seed_for(self, *purpose: object) -> int:
         return derive_seed(self.seed, self.name, *purpose)
 
+    def short_run(self, steps: int, seed: int) -> Weights:
+        """The initial model after so many steps on evened-out classes, however many rows the member has."""
+        learner = self.learner
+        rows = self.draw(steps * learner.training.batch_size, seed)
+        return learner.train(learner.initial, rows, progress=0, seed=seed, epochs=1, balanced=True)
+
     def draw(self, count: int, seed: int) -> Samples:
         """So many training rows in a random order, which starts over if they run out."""
         order = torch.randperm(len(self.samples), generator=torch.Generator().manual_seed(seed))

@@ -103,12 +103,9 @@ class Witness:
 def reference_for(turn: Turn[Any], steps: int) -> torch.Tensor:
     """Where the member's own rows take the initial model. Evenly mixed, they agree with unlike members'."""
     site = turn.site
-    learner, seed = site.learner, site.seed_for("reference")
-    if learner.privacy:  # the budget has paid for the standalone model, and leaves no room for more training
-        return turn.standalone.values - learner.initial.values
-    rows = site.draw(steps * learner.training.batch_size, seed)
-    trained = learner.train(learner.initial, rows, progress=0, seed=seed, epochs=1, balanced=True)
-    return trained.values - learner.initial.values
+    # A privacy budget has paid for the standalone model, and leaves no room for more training.
+    trained = turn.standalone if site.learner.privacy else site.short_run(steps, site.seed_for("reference"))
+    return trained.values - site.learner.initial.values
 
 
 def unpack(notes: Mapping[int, Testimony], name: str, kind: str, rows: int) -> dict[int, NDArray[Any]]:

@@ -76,14 +76,10 @@ class FingerprintScorer(Scorer):
         return opinions
 
     def displacement(self, site: Site) -> Tensor:
-        """Every member takes as many steps, however many rows it has."""
-        learner = site.learner
-        count, total = self._parameters.steps * learner.training.batch_size, torch.zeros(site.layout.size)
+        total = torch.zeros(site.layout.size)
         for run in range(self._parameters.runs):
-            seed = site.seed_for("fingerprint", run)
-            rows = site.draw(count, seed)
-            trained = learner.train(learner.initial, rows, progress=0, seed=seed, epochs=1, balanced=True)
-            total.add_(trained.values).sub_(learner.initial.values)
+            trained = site.short_run(self._parameters.steps, site.seed_for("fingerprint", run))
+            total.add_(trained.values).sub_(site.learner.initial.values)
         return total
 
     def sketch(self, site: Site, values: Tensor) -> Floats:
